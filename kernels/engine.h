@@ -1,0 +1,110 @@
+/*
+ * The one interface to the CPU and CUDA engines. Both compute the same bytes from the same calls, however an epoch is
+ * cut into calls, so a run may stop at any step and go on elsewhere.
+ *
+ * An engine belongs to one thread, except for tm_engine_heartbeat. Calls return when their work is done. The first
+ * error is kept: every later call returns it again and touches no device.
+ */
+#ifndef TM_KERNELS_ENGINE_H
+#define TM_KERNELS_ENGINE_H
+
+#include "kernels/machine.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum tm_device { TM_CPU, TM_GPU };
+
+enum tm_status {
+    TM_OK,
+    TM_INVALID,       /* the machine, examples or arguments are outside the limits */
+    TM_NO_MEMORY,     /* on the host */
+    TM_OUT_OF_BOUNDS, /* a checked accessor stopped an index */
+    TM_CUDA_ERROR,    /* see cuda_code; a build without CUDA reports cudaErrorNoDevice */
+};
+
+struct tm_error {
+    enum tm_status status;
+    int cuda_code;
+    char cause[48];  /* one word for scripts: "cudaErrorIllegalAddress", "out-of-bounds" */
+    char kernel[32]; /* the kernel at fault, or empty */
+    uint32_t epoch, step;
+    char message[256]; /* a sentence for people */
+};
+
+/* Packed examples. The CPU engine borrows the arrays, so they must outlive the set that is made from them. */
+struct tm_examples {
+    uint32_t count;
+    const uint32_t *inputs;  /* [count][input_words], input bit i in bit i % 32 of word i / 32, spare bits 0 */
+    const uint32_t *targets; /* [count][target_words]: a class, a bit a label, or a goal in 0..T. NULL: scoring only */
+};
+
+/* The next step to run. Every bank is at the same step; a bank with fewer lessons finishes its epoch earlier. */
+struct tm_position {
+    uint32_t epoch; /* from 0 */
+    uint32_t step;
+};
+
+enum tm_fault {
+    TM_FAULT_NONE,
+    TM_FAULT_ILLEGAL_ADDRESS, /* a kernel stores through a bad pointer; on the CPU that is a SIGSEGV */
+    TM_FAULT_BAD_INDEX,       /* a lesson names an example past the end, which only the bounds check stops */
+    TM_FAULT_HANG,            /* a kernel spins for 30 s with no heartbeat */
+    TM_FAULT_OUT_OF_MEMORY,   /* an allocation that no device can meet */
+};
+
+struct tm_engine;
+struct tm_set;
+
+/*
+ * What an engine allocates on its device for `machine`, one training set and `scored` examples in other sets, without
+ * the CUDA context. It needs no device. Borrowed examples are not counted. Returns 0 for an invalid machine.
+ */
+uint64_t tm_engine_bytes(enum tm_device device, const struct tm_machine *machine, uint32_t trained, uint64_t scored);
+
+/* Opens an engine on an untrained machine. TM_GPU is CUDA's device 0. On failure returns NULL and fills `error`. */
+struct tm_engine *tm_engine_open(enum tm_device device, unsigned threads, const struct tm_machine *machine,
+                                 struct tm_error *error);
+
+/* Frees the engine and its sets. After an error that poisons the CUDA context it makes no CUDA call. */
+void tm_engine_close(struct tm_engine *engine);
+
+const struct tm_error *tm_engine_error(const struct tm_engine *engine);
+
+/* Rises while training or scoring makes progress. Any thread may read it. */
+uint64_t tm_engine_heartbeat(const struct tm_engine *engine);
+
+enum tm_status tm_engine_load(struct tm_engine *engine, const struct tm_state *state);
+enum tm_status tm_engine_save(struct tm_engine *engine, const struct tm_state *state);
+
+/* A set with targets can be trained on; any set can be scored. It lives until it is removed or the engine closes. */
+enum tm_status tm_engine_add_set(struct tm_engine *engine, const struct tm_examples *examples, struct tm_set **set);
+void tm_engine_remove_set(struct tm_engine *engine, struct tm_set *set);
+
+/*
+ * Runs up to `max_steps` steps, never past the end of the epoch, and advances `position`: to step 0 of the next epoch
+ * once this one is whole. `*epoch_steps` is how many steps this epoch has; `max_steps` 0 asks for only that.
+ */
+enum tm_status tm_engine_train(struct tm_engine *engine, struct tm_set *set, struct tm_position *position,
+                               uint32_t max_steps, uint32_t *epoch_steps);
+
+/*
+ * Unclipped votes for `count` examples from `first`, into votes[count][outputs]. `table` is NULL for the learned
+ * weights, or [all_clauses][outputs] weights to use in their place, small enough that no vote overflows.
+ */
+enum tm_status tm_engine_score(struct tm_engine *engine, struct tm_set *set, uint32_t first, uint32_t count,
+                               const int32_t *table, int32_t *votes);
+
+/* Each clause's output as in prediction (0 or 1, or a fuzzy clause's value), into outputs[count][all_clauses]. */
+enum tm_status tm_engine_clause_outputs(struct tm_engine *engine, struct tm_set *set, uint32_t first, uint32_t count,
+                                        uint8_t *outputs);
+
+/* Makes the next tm_engine_train that runs a step suffer `fault` for real. */
+void tm_engine_inject(struct tm_engine *engine, enum tm_fault fault);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,91 @@
+/*
+ * What a Tsetlin machine is: the settings that describe one, their limits, and the sizes that follow from them.
+ *
+ * Numbering, on which the model file and every random draw depend:
+ *   input bit    (channel * height + y) * width + x; a table's row is an image of height 1 with one channel
+ *   feature      flat: the input bit. Convolutional: the patch's pixels, (channel * patch_height + y) * patch_width +
+ * x, then "patch row > i" for each i below patch_rows - 1, then "patch column > i" likewise literal      the features
+ * in order, then their negations patch        patch row * patch_columns + patch column clause       bank * clauses +
+ * its place in the bank
+ */
+#ifndef TM_KERNELS_MACHINE_H
+#define TM_KERNELS_MACHINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TM_MAX_INPUT_BITS (1u << 24)
+#define TM_MAX_OUTPUTS (1u << 15)
+#define TM_MAX_CLAUSES (1u << 24) /* in all banks together */
+#define TM_MAX_THRESHOLD (1u << 24)
+#define TM_MAX_TOLERANCE 255u
+#define TM_MAX_BATCH 1024u
+#define TM_MAX_LESSONS (1u << 31) /* examples times lessons_per_example */
+
+enum tm_kind { TM_CLASSIC, TM_COALESCED, TM_FUZZY };
+enum tm_task { TM_CLASSIFY, TM_MULTILABEL, TM_REGRESS };
+
+struct tm_machine {
+    enum tm_kind kind;
+    enum tm_task task;
+    uint32_t outputs; /* classes or labels; 1 for regression */
+    uint32_t clauses; /* in each bank */
+
+    uint32_t height, width, channels;
+    uint32_t patch_height, patch_width; /* both 0 for a flat machine */
+    uint32_t stride;                    /* 1 or more */
+    bool position;                      /* a patch's row and column are features; flat machines ignore it */
+    bool negated;                       /* the features' negations are literals too */
+
+    uint32_t threshold;  /* T */
+    double specificity;  /* s */
+    uint32_t max_weight; /* classic only */
+    uint32_t budget;     /* 0 for none */
+    uint32_t tolerance;  /* fuzzy only */
+    bool boost;
+    double drop_clause;
+    double negatives; /* q, multi-label only; 0 takes every absent label */
+    bool focused_negatives;
+    bool balance;
+    uint32_t batch;
+    uint32_t seed;
+};
+
+struct tm_shape {
+    uint32_t banks;
+    uint32_t all_clauses;        /* banks * clauses */
+    uint32_t weights_per_clause; /* the outputs of a coalesced machine, else 1 */
+    uint32_t input_bits;
+    uint32_t input_words;  /* 32-bit words in a packed example */
+    uint32_t target_words; /* 32-bit words in an example's target */
+    uint32_t patch_rows, patch_columns;
+    uint32_t pixel_features; /* the features that are not positions */
+    uint32_t features;
+    uint32_t literals;
+    uint32_t lessons_per_example; /* at most */
+    uint64_t automata;            /* all_clauses * literals */
+    uint64_t weights;             /* all_clauses * weights_per_clause */
+};
+
+/* A machine's learned state as the model file holds it. The caller owns both arrays. */
+struct tm_state {
+    uint8_t *automata; /* [all_clauses][literals]; 128 and above includes the literal */
+    int32_t *weights;  /* [all_clauses][weights_per_clause], signed */
+};
+
+/*
+ * Fills `shape`, or returns false with a sentence in `why` that names the option at fault. Every function that takes
+ * a machine relies on this check for its size arithmetic.
+ */
+bool tm_machine_check(const struct tm_machine *machine, struct tm_shape *shape, char *why, size_t why_size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,11 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# tm_unit_test(NAME SOURCES ... LIBRARIES ...) builds a cmocka program. Exit status 77 reports it skipped.
+function(tm_unit_test name)
+    cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+    add_executable(test-${name} ${arg_SOURCES})
+    target_link_libraries(test-${name} PRIVATE ${arg_LIBRARIES} PkgConfig::cmocka)
+    set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    add_test(NAME ${name} COMMAND test-${name})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS unit)
+endfunction()
