@@ -1,2 +1,2 @@
-add_library(tm-kernels STATIC machine.c rule.c)
+add_library(tm-kernels STATIC engine.c machine.c rule.c)
 target_link_libraries(tm-kernels PUBLIC Threads::Threads m)
