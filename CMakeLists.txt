@@ -48,6 +48,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(kernels)
+add_subdirectory(proto)
 
 if(BUILD_TESTING)
     add_subdirectory(tests)

@@ -1,0 +1,1 @@
+add_library(tm-options STATIC nearest.c option_values.c options.c)
