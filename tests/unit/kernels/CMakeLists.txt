@@ -1,0 +1,11 @@
+add_library(tm-oracle STATIC cases.c devices.c oracle.c)
+target_link_libraries(tm-oracle PUBLIC tm-kernels)
+
+# A program that runs on either engine is two tests. The second reports itself skipped without a GPU.
+function(tm_engine_test name)
+    tm_unit_test(${name} SOURCES ${ARGN} LIBRARIES tm-oracle)
+    add_test(NAME ${name}-gpu COMMAND test-${name} gpu)
+    set_tests_properties(${name}-gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
+endfunction()
+
+tm_engine_test(properties test_properties.c)
