@@ -59,6 +59,19 @@ def is_running(pid):
         return False
 
 
+def has_checkpoint_inside(state_dir, epoch):
+    """Whether tmd has put a checkpoint from the middle of this epoch in its place."""
+    for path in state_dir.rglob("*checkpoint*"):
+        try:
+            content = path.read_bytes()
+            metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+        except (OSError, ValueError):
+            continue
+        if int(metadata["epochs"]) == epoch - 1 and json.loads(metadata["checkpoint"])["step"] > 0:
+            return True
+    return False
+
+
 def sanitizer_report(text):
     return any(mark in text for mark in ("ERROR: AddressSanitizer", "ERROR: LeakSanitizer", ": runtime error: "))
 
