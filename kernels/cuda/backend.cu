@@ -1,0 +1,202 @@
+/* The CUDA engine as engine.c sees it: who owns which device memory, and which file does each job. */
+#include <new>
+
+#include "kernels/cuda/score.cuh"
+#include "kernels/cuda/state.cuh"
+#include "kernels/cuda/train.cuh"
+
+namespace gpu
+{
+namespace
+{
+
+/* One allocation, and the parts that `Memory` names in it. */
+template <class Memory>
+class Owned
+{
+public:
+    explicit Owned(Device &device) : device(device)
+    {
+    }
+
+    Owned(const Owned &) = delete;
+
+    ~Owned()
+    {
+        device.release(base);
+    }
+
+    template <class Layout>
+    void allocate(Layout lay_out)
+    {
+        Arena measure;
+        lay_out(measure);
+        device.release(base);
+        base = device.allocate(measure.used);
+        Arena arena(base);
+        memory = lay_out(arena);
+    }
+
+    Memory memory = {};
+
+private:
+    Device &device;
+    void *base = nullptr;
+};
+
+struct Engine {
+    explicit Engine(tm_engine *engine) : device(engine), machine(device), deal(device)
+    {
+    }
+
+    Device device;
+    Owned<MachineMemory> machine;
+    Owned<DealMemory> deal;
+    std::vector<uint32_t> bank_steps; /* of the epoch that was dealt last */
+};
+
+Engine &own(const tm_engine *engine)
+{
+    return *static_cast<Engine *>(engine->device);
+}
+
+const SetMemory &memory_of(const tm_set *set)
+{
+    return static_cast<const Owned<SetMemory> *>(set->device)->memory;
+}
+
+/* No exception may cross into C. The only one that can arise is a failed allocation on the host. */
+template <class Work>
+void guarded(tm_engine *engine, Work work)
+{
+    try {
+        work();
+    } catch (const std::bad_alloc &) {
+        tm_engine_fail(engine, TM_NO_MEMORY, "out-of-memory", nullptr, "the host is out of memory");
+    }
+}
+
+void upload(Device &device, const uint32_t *to, const uint32_t *from, uint64_t words)
+{
+    device.copy(const_cast<uint32_t *>(to), from, sizeof *from * words);
+}
+
+std::vector<uint32_t> pixel_offsets(const tm_machine &machine)
+{
+    std::vector<uint32_t> offsets;
+    for (uint32_t channel = 0; channel < machine.channels; channel++)
+        for (uint32_t y = 0; y < machine.patch_height; y++)
+            for (uint32_t x = 0; x < machine.patch_width; x++)
+                offsets.push_back((channel * machine.height + y) * machine.width + x);
+    return offsets;
+}
+
+void open(tm_engine *engine)
+{
+    guarded(engine, [&] {
+        const tm_rule &rule = engine->rule;
+        engine->device = new Engine(engine);
+        Device &device = own(engine).device;
+        Owned<MachineMemory> &machine = own(engine).machine;
+        const Model &model = machine.memory.model;
+
+        machine.allocate([&](Arena &arena) { return lay_out_machine(arena, rule); });
+        upload(device, model.pool, engine->pool, rule.pool_words + rule.clause_words);
+        if (model.convolutional())
+            upload(device, model.pixel_offsets.data, pixel_offsets(rule.machine).data(), rule.shape.pixel_features);
+        reset_state(device, machine.memory);
+        device.finish();
+    });
+}
+
+void close(tm_engine *engine)
+{
+    delete static_cast<Engine *>(engine->device);
+}
+
+uint64_t heartbeat(const tm_engine *engine)
+{
+    return own(engine).device.heartbeat();
+}
+
+void load(tm_engine *engine, const tm_state *state)
+{
+    load_state(own(engine).device, own(engine).machine.memory, *state);
+}
+
+void save(tm_engine *engine, const tm_state *state)
+{
+    save_state(own(engine).device, own(engine).machine.memory, *state);
+}
+
+void add_set(tm_engine *engine, tm_set *set)
+{
+    guarded(engine, [&] {
+        const tm_rule &rule = engine->rule;
+        const tm_examples &examples = set->examples;
+        const uint64_t count = examples.count;
+        Device &device = own(engine).device;
+        auto *owned = new Owned<SetMemory>(device);
+        tm_lesson_source &source = owned->memory.source;
+        set->device = owned;
+
+        owned->allocate([&](Arena &arena) { return lay_out_set(arena, rule, examples.count, examples.targets); });
+        upload(device, owned->memory.inputs.data, examples.inputs, count * rule.shape.input_words);
+        if (examples.targets)
+            upload(device, source.targets, examples.targets, count * rule.shape.target_words);
+        if (examples.targets && rule.machine.balance) {
+            source.groups = set->source.groups;
+            upload(device, source.group_starts, set->source.group_starts, source.groups + 1);
+            upload(device, source.members, set->source.members, count);
+        }
+        device.finish();
+    });
+}
+
+void remove_set(tm_engine *, tm_set *set)
+{
+    delete static_cast<Owned<SetMemory> *>(set->device);
+}
+
+Epoch epoch_of(const tm_engine *engine, const tm_set *set, uint32_t epoch)
+{
+    return {tm_epoch_keys_for(engine->rule.machine.seed, epoch), memory_of(set), own(engine).deal.memory};
+}
+
+uint32_t plan(tm_engine *engine, tm_set *set, uint32_t epoch)
+{
+    Engine &self = own(engine);
+    const tm_rule &rule = engine->rule;
+    if (self.deal.memory.numbers.rows != set->examples.count * rule.shape.lessons_per_example)
+        self.deal.allocate([&](Arena &arena) { return lay_out_deal(arena, rule, set->examples.count); });
+    guarded(engine, [&] { self.bank_steps = deal_epoch(self.device, rule, epoch_of(engine, set, epoch)); });
+    return self.device.ok() ? self.bank_steps.front() : 0;
+}
+
+void train(tm_engine *engine, tm_set *set, uint32_t epoch, uint32_t first, uint32_t end)
+{
+    constexpr uint64_t MORE_THAN_ANY_DEVICE = 1ull << 46;
+    Engine &self = own(engine);
+    if (engine->fault == TM_FAULT_OUT_OF_MEMORY)
+        self.device.release(self.device.allocate(MORE_THAN_ANY_DEVICE));
+    train_steps(self.device, self.machine.memory, epoch_of(engine, set, epoch), self.bank_steps, first, end,
+                engine->fault);
+}
+
+void score(tm_engine *engine, tm_set *set, uint32_t first, uint32_t count, const int32_t *table, int32_t *votes)
+{
+    score_votes(own(engine).device, own(engine).machine.memory, {memory_of(set).inputs, first, count}, table, votes);
+}
+
+void clause_outputs(tm_engine *engine, tm_set *set, uint32_t first, uint32_t count, uint8_t *outputs)
+{
+    score_clauses(own(engine).device, own(engine).machine.memory, {memory_of(set).inputs, first, count}, outputs);
+}
+
+} // namespace
+} // namespace gpu
+
+const tm_backend tm_cuda_backend = {
+    gpu::device_bytes, gpu::open,       gpu::close, gpu::heartbeat, gpu::load,  gpu::save,
+    gpu::add_set,      gpu::remove_set, gpu::plan,  gpu::train,     gpu::score, gpu::clause_outputs,
+};

@@ -1,0 +1,112 @@
+#include "kernels/cuda/deal.cuh"
+
+#include <numeric>
+
+namespace gpu
+{
+namespace
+{
+
+constexpr uint32_t WALKERS = 4, PLACERS = 1024;
+
+struct Dealing {
+    tm_rule rule;
+    Epoch epoch;
+};
+
+/* A warp walks its chunk and advances each lesson's cursor: visit(the cursor's value, the lesson's number). */
+template <class Visit>
+DEVICE void walk_chunk(const Dealing &dealing, Visit visit)
+{
+    const DealMemory &deal = dealing.epoch.deal;
+    const uint32_t chunk = blockIdx.x * WALKERS + threadIdx.x / LANES;
+    const uint32_t length = divide_up(deal.numbers.rows, deal.chunks);
+    const uint32_t end = min((chunk + 1) * length, deal.numbers.rows);
+    if (chunk >= deal.chunks)
+        return;
+
+    for (uint32_t first = chunk * length; first < end; first += LANES) {
+        const uint32_t number = first + lane();
+        tm_lesson lesson = {};
+        if (number < end)
+            lesson = dealing.epoch.lesson_of(dealing.rule, number, dealing.epoch.example_of(dealing.rule, number));
+        const uint32_t bank = tm_bank_of(&dealing.rule, lesson.output);
+        const uint32_t peers = __match_any_sync(ALL, bank) & warp::ballot(lesson.taken);
+        const uint32_t earlier = __popc(peers & low_bits(lane()));
+
+        uint32_t cursor = 0;
+        if (lesson.taken && !earlier)
+            cursor = atomicAdd(deal.cursors.row(bank) + chunk, __popc(peers));
+        cursor = warp::from(lesson.taken ? lowest_bit(peers) : 0, cursor);
+        if (lesson.taken)
+            visit(cursor + earlier, number);
+    }
+}
+
+__global__ void count_lessons(Launch launch, const __grid_constant__ Dealing dealing)
+{
+    enter(launch);
+    walk_chunk(dealing, [](uint32_t, uint32_t) {});
+}
+
+/* Turns the counts into places, with one running sum through all of them. */
+__global__ __launch_bounds__(PLACERS) void place_banks(Launch launch, const __grid_constant__ DealMemory deal)
+{
+    __shared__ uint32_t warp_totals[PLACERS / LANES];
+    enter(launch);
+    const uint32_t cursors = deal.cursors.rows * deal.chunks, share = divide_up(cursors, PLACERS);
+    const uint32_t first = min(threadIdx.x * share, cursors), end = min(first + share, cursors);
+
+    uint32_t mine = 0;
+    for (uint32_t i = first; i < end; i++)
+        mine += deal.cursors.data[i];
+    const uint32_t through_mine = warp::running_sum(mine);
+    if (lane() == LANES - 1)
+        warp_totals[threadIdx.x / LANES] = through_mine;
+    __syncthreads();
+
+    uint32_t place = warp::sum(lane() < threadIdx.x / LANES ? warp_totals[lane()] : 0) + through_mine - mine;
+    for (uint32_t i = first; i < end; i++) {
+        if (i % deal.chunks == 0)
+            deal.starts[i / deal.chunks] = place;
+        const uint32_t count = deal.cursors.data[i];
+        deal.cursors.data[i] = place;
+        place += count;
+    }
+    if (threadIdx.x == PLACERS - 1)
+        deal.starts[deal.cursors.rows] = place;
+}
+
+__global__ void deal_lessons(Launch launch, const __grid_constant__ Dealing dealing)
+{
+    enter(launch);
+    walk_chunk(dealing, [&](uint32_t place, uint32_t number) { dealing.epoch.deal.numbers[place] = number; });
+}
+
+} // namespace
+
+std::vector<uint32_t> deal_epoch(Device &device, const tm_rule &rule, const Epoch &epoch)
+{
+    const DealMemory &deal = epoch.deal;
+    const uint32_t banks = rule.shape.banks;
+    const Grid walkers = {divide_up(deal.chunks, WALKERS), WALKERS * LANES};
+    std::vector<uint32_t> starts(banks + 1), order(banks), steps(banks);
+
+    device.clear(deal.cursors.data, sizeof(uint32_t) * banks * deal.chunks);
+    device.launch(Kernel::count_lessons, count_lessons, walkers, Dealing{rule, epoch});
+    device.launch(Kernel::place_banks, place_banks, {1, PLACERS}, deal);
+    device.launch(Kernel::deal_lessons, deal_lessons, walkers, Dealing{rule, epoch});
+    device.copy(starts.data(), deal.starts.data, sizeof(uint32_t) * starts.size());
+    device.finish();
+
+    const auto lessons_of = [&](uint32_t bank) { return starts[bank + 1] - starts[bank]; };
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) { return lessons_of(a) > lessons_of(b); });
+    std::transform(order.begin(), order.end(), steps.begin(),
+                   [&](uint32_t bank) { return divide_up(lessons_of(bank), rule.machine.batch); });
+    /* CUDA stages a copy from ordinary memory before it returns, so `order` may go. */
+    device.copy(deal.by_length.data, order.data(), sizeof(uint32_t) * banks);
+    return steps;
+}
+
+} // namespace gpu

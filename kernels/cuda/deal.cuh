@@ -1,0 +1,37 @@
+/* Deals an epoch's lessons to the banks, each bank's in order: a stable counting sort, done on the device. */
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/memory.cuh"
+
+namespace gpu
+{
+
+/* All that fixes an epoch's lessons, and where they are dealt to. */
+struct Epoch {
+    tm_epoch_keys keys;
+    SetMemory set;
+    DealMemory deal;
+
+    DEVICE uint32_t example_of(const tm_rule &rule, uint32_t number) const
+    {
+        const tm_lesson_source &source = set.source;
+        const uint32_t drawn = tm_shuffled(&rule, &keys, &source, number / rule.shape.lessons_per_example);
+        return rule.machine.balance ? source.members[checked(Array::examples, drawn, source.count)] : drawn;
+    }
+
+    DEVICE tm_lesson lesson_of(const tm_rule &rule, uint32_t number, uint32_t example) const
+    {
+        const Inputs targets = {set.source.targets, set.source.count, rule.shape.target_words};
+        tm_lesson lesson = tm_lesson_for(&rule, &keys, number, targets.row(example));
+        lesson.output = checked(Array::classes, lesson.output, rule.machine.outputs);
+        return lesson;
+    }
+};
+
+/* Returns how many steps each bank has, in the order of epoch.deal.by_length. */
+std::vector<uint32_t> deal_epoch(Device &device, const tm_rule &rule, const Epoch &epoch);
+
+} // namespace gpu

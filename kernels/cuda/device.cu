@@ -1,0 +1,144 @@
+#include "kernels/cuda/device.cuh"
+
+namespace gpu
+{
+namespace
+{
+
+/* What the kernels declare for themselves stays under this. */
+constexpr uint32_t STATIC_SHARED_BYTES = 256;
+
+const char *name_of(Kernel kernel)
+{
+    static const char *const names[] = {"",     "reset", "load", "save", "count_lessons", "place_banks", "deal_lessons",
+                                        "tile", "train", "score"};
+    static_assert(sizeof names / sizeof *names == static_cast<size_t>(Kernel::score) + 1);
+    return kernel <= Kernel::score ? names[static_cast<size_t>(kernel)] : "";
+}
+
+const char *name_of(Array array)
+{
+    static const char *const names[] = {"examples", "classes", "clauses", "patches", "literals", "lessons", "batches"};
+    static_assert(sizeof names / sizeof *names == static_cast<size_t>(Array::batches) + 1);
+    return array <= Array::batches ? names[static_cast<size_t>(array)] : "";
+}
+
+} // namespace
+
+Device::Device(tm_engine *engine) : engine(engine)
+{
+    int count = 0, shared_bytes = 0;
+    if (CUDA_CALL(*this, cudaSetDevice, 0) &&
+        CUDA_CALL(*this, cudaDeviceGetAttribute, &count, cudaDevAttrMultiProcessorCount, 0) &&
+        CUDA_CALL(*this, cudaDeviceGetAttribute, &shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0) &&
+        CUDA_CALL(*this, cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking) &&
+        CUDA_CALL(*this, cudaHostAlloc, &beacon, sizeof *beacon, cudaHostAllocMapped)) {
+        *beacon = {};
+        processors = count;
+        most_shared_bytes = shared_bytes - STATIC_SHARED_BYTES;
+    }
+}
+
+Device::~Device()
+{
+    if (usable() && beacon)
+        check(cudaFreeHost(beacon), "cudaFreeHost");
+    if (usable() && stream)
+        check(cudaStreamDestroy(stream), "cudaStreamDestroy");
+}
+
+/* Whether memory can still be given back. Any CUDA error but a refused allocation may have poisoned the context. */
+bool Device::usable() const
+{
+    return engine->error.status != TM_CUDA_ERROR || engine->error.cuda_code == cudaErrorMemoryAllocation;
+}
+
+bool Device::check(cudaError_t result, const char *call)
+{
+    if (result == cudaSuccess || !ok())
+        return ok();
+
+    /* A refused launch is the fault of the kernel being launched; any other error, of the last one that started. */
+    const volatile Beacon *seen = beacon;
+    const bool refused = result == cudaErrorInvalidConfiguration || result == cudaErrorLaunchOutOfResources ||
+                         result == cudaErrorCooperativeLaunchTooLarge || result == cudaErrorNoKernelImageForDevice;
+    const Kernel culprit = refused || !seen ? launching : seen->kernel;
+    if (culprit == Kernel::train && !refused)
+        engine->position.step = seen->step;
+
+    if (culprit == Kernel::none)
+        tm_engine_fail(engine, TM_CUDA_ERROR, cudaGetErrorName(result), nullptr, "%s: %s", call,
+                       cudaGetErrorString(result));
+    else
+        tm_engine_fail(engine, TM_CUDA_ERROR, cudaGetErrorName(result), name_of(culprit), "kernel %s: %s (seen by %s)",
+                       name_of(culprit), cudaGetErrorString(result), call);
+    engine->error.cuda_code = result;
+    return false;
+}
+
+uint64_t Device::heartbeat() const
+{
+    return beacon ? __atomic_load_n(&beacon->heartbeat, __ATOMIC_RELAXED) : 0;
+}
+
+void *Device::allocate(uint64_t bytes)
+{
+    void *memory = nullptr;
+    return CUDA_CALL(*this, cudaMalloc, &memory, bytes) ? memory : nullptr;
+}
+
+void Device::release(void *memory)
+{
+    if (usable() && memory)
+        check(cudaFree(memory), "cudaFree");
+}
+
+void Device::clear(void *memory, uint64_t bytes)
+{
+    CUDA_CALL(*this, cudaMemsetAsync, memory, 0, bytes, stream);
+}
+
+void Device::copy(void *to, const void *from, uint64_t bytes)
+{
+    CUDA_CALL(*this, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, stream);
+}
+
+void Device::copy_rows(void *to, uint64_t to_pitch, const void *from, uint64_t row_bytes, uint64_t rows)
+{
+    CUDA_CALL(*this, cudaMemcpy2DAsync, to, to_pitch, from, row_bytes, row_bytes, rows, cudaMemcpyDefault, stream);
+}
+
+bool Device::finish()
+{
+    if (!CUDA_CALL(*this, cudaStreamSynchronize, stream))
+        return false;
+    beacon->kernel = Kernel::none;
+    if (beacon->tripped)
+        tm_engine_fail_bounds(engine, name_of(beacon->tripped_kernel), name_of(beacon->array), beacon->index,
+                              beacon->bound);
+    return ok();
+}
+
+uint32_t Device::resident_blocks(const void *kernel, uint32_t threads, uint32_t shared_bytes)
+{
+    int blocks = 0;
+    CUDA_CALL(*this, cudaFuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes);
+    CUDA_CALL(*this, cudaOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, kernel, threads, shared_bytes);
+    /* A kernel that fits nowhere is refused, by name, when it is launched. */
+    return blocks ? blocks * processors : 1;
+}
+
+void Device::start(Kernel name, const void *kernel, const Grid &grid, void *arguments)
+{
+    Launch launch = {beacon, name, ++launches};
+    void *parameters[] = {&launch, arguments};
+    launching = name;
+    if (grid.together)
+        CUDA_CALL(*this, cudaLaunchCooperativeKernel, kernel, grid.blocks, grid.threads, parameters, grid.shared_bytes,
+                  stream);
+    else
+        CUDA_CALL(*this, cudaLaunchKernel, kernel, grid.blocks, grid.threads, parameters, grid.shared_bytes, stream);
+    launching = Kernel::none;
+}
+
+} // namespace gpu

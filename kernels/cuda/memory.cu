@@ -1,0 +1,135 @@
+#include "kernels/cuda/memory.cuh"
+
+namespace gpu
+{
+namespace
+{
+
+constexpr uint64_t MIB = 1 << 20;
+constexpr uint64_t CUDA_PAGE = 2 * MIB;
+constexpr uint64_t PADDING = 4 * Arena::ALIGNMENT; /* what aligning the parts of the scratch room can cost */
+
+/* Longer lists would not leave a block of the smallest card room for anything else, and go to device memory. */
+constexpr uint32_t MOST_SHARED_LIST_WORDS = 512;
+constexpr uint32_t MOST_BLOCKS_WITH_LISTS = 256;
+
+uint32_t polls_in_batch(const tm_rule &rule)
+{
+    const uint32_t outputs = rule.machine.focused_negatives ? rule.machine.outputs : 1;
+    return divide_up(outputs * rule.machine.batch, 16) * 16;
+}
+
+uint64_t bytes_per_batch(const tm_rule &rule)
+{
+    return sizeof(uint4) * tiles_in_batch(rule) * rule.shape.input_bits + sizeof(DealtLesson) * rule.machine.batch +
+           sizeof(uint64_t) * polls_in_batch(rule);
+}
+
+/* A share of the automata's size, which keeps the whole within half again of it, or the least that each user needs. */
+uint64_t scratch_bytes(const tm_rule &rule)
+{
+    return PADDING +
+           std::max({std::clamp(rule.shape.automata / 4, 2 * MIB, 256 * MIB), rule.shape.banks * bytes_per_batch(rule),
+                     2 * scoring_bytes_per_tile(rule) + PADDING, uint64_t{rule.shape.literals}});
+}
+
+void lay_out_patches(Arena &arena, const tm_rule &rule, MachineMemory &memory)
+{
+    const tm_machine &machine = rule.machine;
+    const tm_shape &shape = rule.shape;
+    Model &model = memory.model;
+
+    model.pixel_offsets = {arena.take<uint32_t>(shape.pixel_features), shape.pixel_features};
+    model.corners = ((shape.patch_rows - 1) * machine.width + shape.patch_columns - 1) * machine.stride + 1;
+    for (uint32_t bit = 0; bit < 32; bit += machine.stride, model.strip_length++)
+        model.strip_corners |= 1u << bit;
+
+    /* The crisp reader's two halves are read in aligned pairs. */
+    model.list_words = divide_up(machine.kind == TM_FUZZY ? shape.literals : 2 * shape.pixel_features, 4) * 4;
+    if (model.list_words > MOST_SHARED_LIST_WORDS) {
+        memory.most_blocks = std::min(MOST_BLOCKS_WITH_LISTS, divide_up(shape.all_clauses, WARPS));
+        model.lists = arena.take<uint32_t>(uint64_t{memory.most_blocks} * WARPS * model.list_words);
+    }
+}
+
+template <class Layout>
+uint64_t allocated_for(Layout lay_out)
+{
+    Arena arena;
+    lay_out(arena);
+    return divide_up(arena.used, CUDA_PAGE) * CUDA_PAGE;
+}
+
+} // namespace
+
+MachineMemory lay_out_machine(Arena &arena, const tm_rule &rule)
+{
+    const uint32_t clauses = rule.shape.all_clauses, cells = 2 * rule.clause_words, tiles = tiles_in_batch(rule);
+    MachineMemory memory = {};
+    Model &model = memory.model;
+
+    model.rule = rule;
+    model.cells = {arena.take<uint4>(uint64_t{clauses} * cells), clauses, cells};
+    model.weights = {arena.take<int32_t>(rule.shape.weights), clauses, rule.shape.weights_per_clause};
+    model.pool = arena.take<uint32_t>(rule.pool_words + rule.clause_words + SLACK_WORDS);
+    memory.most_blocks = UINT32_MAX;
+    if (model.convolutional())
+        lay_out_patches(arena, rule, memory);
+    memory.fired = {arena.take<uint4>(uint64_t{clauses} * tiles), clauses, tiles};
+    memory.scratch = {arena.take<char>(scratch_bytes(rule)), scratch_bytes(rule) - PADDING};
+    return memory;
+}
+
+SetMemory lay_out_set(Arena &arena, const tm_rule &rule, uint32_t count, bool with_targets)
+{
+    const uint32_t words = rule.shape.input_words;
+    SetMemory memory = {{arena.take<uint32_t>(uint64_t{count} * words + SLACK_WORDS), count, words}, {count}};
+    if (with_targets)
+        memory.source.targets = arena.take<uint32_t>(uint64_t{count} * rule.shape.target_words);
+    if (with_targets && rule.machine.balance) {
+        memory.source.group_starts = arena.take<uint32_t>(rule.machine.outputs + 1);
+        memory.source.members = arena.take<uint32_t>(count);
+    }
+    return memory;
+}
+
+DealMemory lay_out_deal(Arena &arena, const tm_rule &rule, uint32_t count)
+{
+    constexpr uint32_t MOST_CURSORS = 1 << 16, SHORTEST_CHUNK = 128;
+    const uint32_t banks = rule.shape.banks, lessons = count * rule.shape.lessons_per_example;
+    const uint32_t chunks = std::clamp(divide_up(lessons, SHORTEST_CHUNK), 1u, MOST_CURSORS / banks);
+    return {chunks,
+            {arena.take<uint32_t>(banks * chunks), banks, chunks},
+            {arena.take<uint32_t>(banks + 1), banks + 1},
+            {arena.take<uint32_t>(banks), banks},
+            {arena.take<uint32_t>(lessons), lessons}};
+}
+
+WindowMemory lay_out_window(const Scratch &scratch, const tm_rule &rule)
+{
+    const auto batches = static_cast<uint32_t>(scratch.bytes / bytes_per_batch(rule));
+    const uint32_t tile_pitch = tiles_in_batch(rule) * rule.shape.input_bits;
+    Arena arena(scratch.base);
+    return {{arena.take<uint4>(uint64_t{batches} * tile_pitch), batches, tile_pitch},
+            {arena.take<DealtLesson>(uint64_t{batches} * rule.machine.batch), batches, rule.machine.batch},
+            {arena.take<unsigned long long>(uint64_t{batches} * polls_in_batch(rule)), batches, polls_in_batch(rule)}};
+}
+
+uint64_t scoring_bytes_per_tile(const tm_rule &rule)
+{
+    return sizeof(uint4) * rule.shape.input_bits + sizeof(int32_t) * TILE_EXAMPLES * rule.machine.outputs;
+}
+
+uint64_t device_bytes(const tm_rule *rule, uint32_t trained, uint64_t scored)
+{
+    const uint64_t bytes_per_example = sizeof(uint32_t) * (rule->shape.input_words + rule->shape.target_words);
+    uint64_t bytes = allocated_for([&](Arena &arena) { lay_out_machine(arena, *rule); });
+    if (trained)
+        bytes += allocated_for([&](Arena &arena) { lay_out_set(arena, *rule, trained, true); }) +
+                 allocated_for([&](Arena &arena) { lay_out_deal(arena, *rule, trained); });
+    if (scored)
+        bytes += allocated_for([&](Arena &arena) { arena.take<char>(scored * bytes_per_example + PADDING); });
+    return bytes;
+}
+
+} // namespace gpu

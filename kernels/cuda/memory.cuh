@@ -1,0 +1,95 @@
+/*
+ * Where everything lies in device memory. Each layout is a function of the rule alone and is run twice, to measure and
+ * then to place, so the figure by which a job is admitted cannot drift from what it allocates.
+ *
+ * No size can overflow: tm_machine_check holds each count to 2^25 or so, and no product here has more than two.
+ */
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cuda/model.cuh"
+
+namespace gpu
+{
+
+/* Hands out the parts of one allocation. With no base it only measures. */
+class Arena
+{
+public:
+    static constexpr uint64_t ALIGNMENT = 256;
+
+    explicit Arena(void *base = nullptr) : base(reinterpret_cast<uintptr_t>(base))
+    {
+    }
+
+    template <class T>
+    T *take(uint64_t count)
+    {
+        const uintptr_t start = base + used;
+        used += divide_up(count * sizeof(T), ALIGNMENT) * ALIGNMENT;
+        return reinterpret_cast<T *>(start);
+    }
+
+    uint64_t used = 0;
+
+private:
+    uintptr_t base;
+};
+
+/* Room that is borrowed in turn by training, scoring, loading and saving. Each works in pieces that fit. */
+struct Scratch {
+    void *base;
+    uint64_t bytes;
+};
+
+struct MachineMemory {
+    Model model;
+    uint32_t most_blocks;                 /* that the model's lists have room for */
+    Checked<uint4, Array::clauses> fired; /* [all_clauses][tiles in a batch]: the last vote's outputs */
+    Scratch scratch;
+};
+
+struct SetMemory {
+    Inputs inputs;
+    tm_lesson_source source;
+};
+
+struct DealMemory {
+    uint32_t chunks;                             /* the epoch is dealt in this many runs of lessons, a warp to each */
+    Checked<uint32_t, Array::classes> cursors;   /* [banks][chunks] */
+    Checked<uint32_t, Array::classes> starts;    /* [banks + 1], into `numbers` */
+    Checked<uint32_t, Array::classes> by_length; /* [banks]: the banks, those with the most lessons first */
+    Checked<uint32_t, Array::lessons> numbers;   /* each bank's lessons, in order */
+};
+
+struct DealtLesson {
+    uint32_t number, example, output;
+    int32_t goal;
+};
+
+/* The batches of a few steps, ready to train on. */
+struct WindowMemory {
+    Checked<uint4, Array::batches> tiles;              /* [batches][tiles in a batch][input_bits] */
+    Checked<DealtLesson, Array::batches> lessons;      /* [batches][batch] */
+    Checked<unsigned long long, Array::batches> polls; /* [batches][polled outputs][batch], padded to a cache line */
+};
+
+__host__ DEVICE uint32_t tiles_in_batch(const tm_rule &rule)
+{
+    return divide_up(rule.machine.batch, TILE_EXAMPLES);
+}
+
+MachineMemory lay_out_machine(Arena &arena, const tm_rule &rule);
+SetMemory lay_out_set(Arena &arena, const tm_rule &rule, uint32_t count, bool with_targets);
+DealMemory lay_out_deal(Arena &arena, const tm_rule &rule, uint32_t count);
+
+/* As many batches as the scratch room holds, which is at least one for each bank. */
+WindowMemory lay_out_window(const Scratch &scratch, const tm_rule &rule);
+
+/* What scoring needs for each tile of examples: the tile itself, and its votes. */
+uint64_t scoring_bytes_per_tile(const tm_rule &rule);
+
+uint64_t device_bytes(const tm_rule *rule, uint32_t trained, uint64_t scored);
+
+} // namespace gpu

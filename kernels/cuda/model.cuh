@@ -1,0 +1,90 @@
+/* The machine and its examples as the kernels see them. */
+#pragma once
+
+#include "kernels/cuda/checked.cuh"
+#include "kernels/rule.h"
+
+namespace gpu
+{
+
+/* The train and score kernels give a clause to a warp, and run this many warps in a block. */
+constexpr uint32_t WARPS = 16;
+constexpr uint32_t THREADS = WARPS * LANES;
+
+/* A tile is 128 examples turned on their side: a uint4 for each input bit, holding that bit of every example. */
+constexpr uint32_t TILE_WORDS = 4;
+constexpr uint32_t TILE_EXAMPLES = TILE_WORDS * LANES;
+
+/* Lanes past a clause's last word read on, and ignore what they find. The pool and the inputs end with this slack. */
+constexpr uint32_t SLACK_WORDS = 2 * LANES;
+
+using Inputs = Checked<const uint32_t, Array::examples>; /* [examples][input_words] */
+
+struct Model {
+    tm_rule rule;
+    Checked<uint4, Array::clauses> cells;     /* [all_clauses][2][clause_words]: planes 0-3, then planes 4-7 */
+    Checked<int32_t, Array::clauses> weights; /* [all_clauses][weights_per_clause] */
+    const uint32_t *pool;
+
+    /* Convolution. A patch is never written out: its pixel lies at the patch's corner plus the pixel's offset. */
+    Checked<const uint32_t, Array::literals> pixel_offsets; /* [pixel_features] */
+    uint32_t corners;                                       /* one past the last patch's corner */
+    uint32_t strip_corners, strip_length; /* the corners among 32 pixels of a row that start with one, and how many */
+    uint32_t list_words;                  /* the room that a warp has to list a clause's literals */
+    uint32_t *lists;                      /* [warps in the grid][list_words], or null: in the block */
+
+    __host__ DEVICE bool convolutional() const
+    {
+        return rule.machine.patch_height != 0;
+    }
+
+    /* The first feature that a clause word speaks of. */
+    DEVICE uint32_t first_feature(uint32_t word) const
+    {
+        return (word >> rule.machine.negated) * LANES;
+    }
+
+    /* Turns features into the literals of a clause word by exclusive or. Lanes keep their parity from slot to slot. */
+    DEVICE uint32_t lane_flip() const
+    {
+        return -(lane() & rule.machine.negated);
+    }
+
+    DEVICE uint32_t *list_of_warp(uint32_t *lists_in_block) const
+    {
+        const uint32_t warp = threadIdx.x / LANES;
+        return lists ? lists + (uint64_t{blockIdx.x} * WARPS + warp) * list_words : lists_in_block + warp * list_words;
+    }
+};
+
+/* A clause's outputs on a tile. A crisp clause has a bit for each example, the same in every lane. */
+struct CrispOutputs {
+    uint32_t bits[TILE_WORDS];
+
+    /* The output on example 32 * word + lane. */
+    DEVICE uint32_t mine(uint32_t word) const
+    {
+        return bits[word] >> lane() & 1;
+    }
+
+    DEVICE uint4 fired() const
+    {
+        return {bits[0], bits[1], bits[2], bits[3]};
+    }
+};
+
+struct FuzzyOutputs {
+    uint32_t values[TILE_WORDS];
+
+    DEVICE uint32_t mine(uint32_t word) const
+    {
+        return values[word];
+    }
+
+    DEVICE uint4 fired() const
+    {
+        return {warp::ballot(values[0]), warp::ballot(values[1]), warp::ballot(values[2]), warp::ballot(values[3])};
+    }
+};
+
+} // namespace gpu

@@ -1,0 +1,38 @@
+/*
+ * How the blocks that share a bank add up a lesson's vote, and wait for each other in the same act.
+ *
+ * A poll is one 64-bit word: the sum so far in its high half, and how many blocks have added to it in its low half. Sum
+ * and count arrive together, so there is no fence and no second trip to memory. A poll is used once.
+ */
+#pragma once
+
+#include "kernels/cuda/warp.cuh"
+
+namespace gpu
+{
+
+DEVICE void add_to_poll(unsigned long long *poll, int32_t share)
+{
+    atomicAdd(poll, static_cast<unsigned long long>(share) << 32 | 1);
+}
+
+/* The launch holds all blocks resident, so the wait ends. If it somehow does not, the kernel does, within minutes. */
+DEVICE int32_t await_poll(const volatile unsigned long long *poll, uint32_t blocks)
+{
+    constexpr uint32_t PATIENCE = 1 << 28;
+    for (uint32_t tries = 0; tries < PATIENCE; tries++) {
+        const unsigned long long seen = *poll;
+        if (static_cast<uint32_t>(seen) == blocks)
+            return static_cast<int32_t>(seen >> 32);
+    }
+    __trap();
+    return 0;
+}
+
+/* The sums of finished polls, as every second int32. */
+DEVICE const int32_t *sums_of(const unsigned long long *polls)
+{
+    return reinterpret_cast<const int32_t *>(polls) + 1;
+}
+
+} // namespace gpu

@@ -1,0 +1,245 @@
+#include "kernels/cuda/score.cuh"
+
+#include "kernels/cuda/clause.cuh"
+#include "kernels/cuda/flat.cuh"
+#include "kernels/cuda/fuzzy_patches.cuh"
+#include "kernels/cuda/patches.cuh"
+#include "kernels/cuda/tiles.cuh"
+
+namespace gpu
+{
+namespace
+{
+
+/* A block looks at a clause once for this many tiles, and tallies this many of the clause's weights at a time. */
+constexpr uint32_t MOST_TILES = 4, MOST_COLUMNS = 16;
+
+/* A launch is cut into tasks: a group of tiles, a share of one span of the clauses, and a group of weight columns. */
+struct Scoring {
+    Model model;
+    const uint4 *tiles;
+    uint32_t examples;
+    uint32_t first_clause, clauses;
+    Checked<const int32_t, Array::clauses> weights; /* a row for each of those clauses */
+    int32_t *votes;                                 /* [examples][outputs], to add to; or else */
+    uint8_t *outputs;                               /* [examples][clauses] */
+
+    uint32_t spans; /* one for each bank if the weights speak only for their own bank's output, else one */
+    uint32_t shares_in_span, tiles_in_group, columns_in_group;
+    bool staged;
+
+    __host__ DEVICE uint32_t tile_groups() const
+    {
+        return divide_up(examples, tiles_in_group * TILE_EXAMPLES);
+    }
+
+    __host__ DEVICE uint32_t column_groups() const
+    {
+        return divide_up(weights.pitch, columns_in_group);
+    }
+
+    __host__ DEVICE uint32_t staged_elements() const
+    {
+        return staged ? tiles_in_group * model.rule.shape.input_bits : 0;
+    }
+
+    __host__ DEVICE uint32_t tally_words() const
+    {
+        return columns_in_group * tiles_in_group * TILE_EXAMPLES;
+    }
+
+    uint64_t shared_bytes() const
+    {
+        return sizeof(uint4) * staged_elements() +
+               sizeof(uint32_t) * (tally_words() + (model.lists ? 0 : WARPS * model.list_words));
+    }
+};
+
+struct Task {
+    uint32_t first_example, examples;
+    uint32_t span, first_clause, end_clause; /* counted from the launch's first */
+    uint32_t first_column, columns;
+
+    DEVICE Task(const Scoring &scoring, uint32_t number)
+    {
+        const uint32_t group_examples = scoring.tiles_in_group * TILE_EXAMPLES;
+        first_example = number % scoring.tile_groups() * group_examples;
+        examples = min(scoring.examples - first_example, group_examples);
+        number /= scoring.tile_groups();
+
+        first_column = number % scoring.column_groups() * scoring.columns_in_group;
+        columns = min(scoring.weights.pitch - first_column, scoring.columns_in_group);
+        number /= scoring.column_groups();
+
+        const uint32_t length = scoring.clauses / scoring.spans, share = divide_up(length, scoring.shares_in_span);
+        span = number / scoring.shares_in_span;
+        first_clause = span * length + number % scoring.shares_in_span * share;
+        end_clause = min(first_clause + share, (span + 1) * length);
+    }
+};
+
+extern __shared__ uint4 block_memory[];
+
+template <class Reader>
+DEVICE void score_clause(const Scoring &scoring, const Task &task, uint32_t place, const uint4 *tiles, int32_t *tally)
+{
+    const Model &model = scoring.model;
+    const StoredClause clause(model, scoring.first_clause + place);
+    if (!count_included(clause) && !tm_empty_clause_predicts(&model.rule))
+        return;
+    Reader reader(model, model.list_of_warp(reinterpret_cast<uint32_t *>(tally + scoring.tally_words())));
+    const int32_t *weights = scoring.weights.row(place) + task.first_column;
+
+    for (uint32_t first = 0, start = 0; first < task.examples;
+         first += TILE_EXAMPLES, start += model.rule.shape.input_bits) {
+        const auto outputs =
+            scoring.staged ? reader.vote(clause, block_memory + start) : reader.vote(clause, tiles + start);
+#pragma unroll
+        for (uint32_t word = 0; word < TILE_WORDS; word++) {
+            const uint32_t example = first + word * LANES + lane();
+            const int32_t output = outputs.mine(word);
+            if (!output || example >= task.examples)
+                continue;
+            if (scoring.outputs)
+                scoring.outputs[uint64_t{task.first_example + example} * scoring.clauses + place] = output;
+            else
+#pragma unroll 1
+                for (uint32_t column = 0; column < task.columns; column++)
+                    atomicAdd(tally + column * task.examples + example, output * __ldg(weights + column));
+        }
+    }
+}
+
+template <class Reader>
+__global__ __launch_bounds__(THREADS, 2) void score(Launch launch, const __grid_constant__ Scoring scoring)
+{
+    enter(launch);
+    const tm_rule &rule = scoring.model.rule;
+    const uint32_t tasks = scoring.tile_groups() * scoring.column_groups() * scoring.spans * scoring.shares_in_span;
+    int32_t *tally = reinterpret_cast<int32_t *>(block_memory + scoring.staged_elements());
+
+    for (uint32_t number = blockIdx.x; number < tasks; number += gridDim.x) {
+        const Task task(scoring, number);
+        const uint4 *tiles = scoring.tiles + uint64_t{task.first_example / TILE_EXAMPLES} * rule.shape.input_bits;
+        if (scoring.staged)
+            stage_tiles(block_memory, tiles, divide_up(task.examples, TILE_EXAMPLES) * rule.shape.input_bits);
+        for (uint32_t i = threadIdx.x; i < task.columns * task.examples; i += THREADS)
+            tally[i] = 0;
+        __syncthreads();
+
+        for (uint32_t place = task.first_clause + threadIdx.x / LANES; place < task.end_clause; place += WARPS)
+            score_clause<Reader>(scoring, task, place, tiles, tally);
+        __syncthreads();
+
+        for (uint32_t i = threadIdx.x; i < task.columns * task.examples; i += THREADS) {
+            const uint64_t example = task.first_example + i % task.examples;
+            const uint32_t output = task.span + task.first_column + i / task.examples;
+            if (tally[i] && in_bounds(Array::classes, output, rule.machine.outputs))
+                atomicAdd(scoring.votes + example * rule.machine.outputs + output, tally[i]);
+        }
+        beat(number + 1);
+    }
+}
+
+auto score_kernel(const Model &model)
+{
+    if (model.rule.machine.kind == TM_FUZZY)
+        return model.convolutional() ? score<FuzzyPatchReader> : score<FlatReader<true>>;
+    return model.convolutional() ? score<PatchReader> : score<FlatReader<false>>;
+}
+
+/* Settles how the work is cut, from the device's shared memory and size, and launches it. */
+void launch_scoring(Device &device, const MachineMemory &memory, Scoring scoring)
+{
+    constexpr uint32_t TASKS_PER_BLOCK = 8, FEWEST_CLAUSES = 4 * WARPS;
+    scoring.columns_in_group = std::min(scoring.weights.pitch, MOST_COLUMNS);
+    scoring.staged = true;
+    scoring.tiles_in_group = std::min(MOST_TILES, divide_up(scoring.examples, TILE_EXAMPLES));
+    while (scoring.tiles_in_group > 1 && scoring.shared_bytes() > device.most_shared_bytes / 3)
+        scoring.tiles_in_group--;
+    scoring.staged = scoring.shared_bytes() <= device.most_shared_bytes;
+
+    const auto kernel = score_kernel(scoring.model);
+    const auto shared_bytes = static_cast<uint32_t>(scoring.shared_bytes());
+    const uint32_t resident = device.resident_blocks(reinterpret_cast<const void *>(kernel), THREADS, shared_bytes);
+    const uint32_t uncut = scoring.tile_groups() * scoring.column_groups() * scoring.spans;
+    scoring.shares_in_span = std::min(divide_up(TASKS_PER_BLOCK * resident, uncut),
+                                      divide_up(scoring.clauses / scoring.spans, FEWEST_CLAUSES));
+    const uint32_t blocks = std::min(uncut * scoring.shares_in_span, memory.most_blocks);
+    device.launch(Kernel::score, kernel, {blocks, THREADS, shared_bytes}, scoring);
+}
+
+/* Tiles the run a part at a time: score_part(scoring, the examples before it, the rest of the scratch room). */
+template <class ScorePart>
+void each_part(Device &device, const MachineMemory &memory, const Run &run, uint64_t most_tiles, ScorePart score_part)
+{
+    const tm_rule &rule = memory.model.rule;
+    const auto most = static_cast<uint32_t>(std::min<uint64_t>(most_tiles * TILE_EXAMPLES, run.count));
+    for (uint32_t done = 0, count = 0; done < run.count && device.ok(); done += count) {
+        count = std::min(most, run.count - done);
+        Arena arena(memory.scratch.base);
+        uint4 *tiles = arena.take<uint4>(uint64_t{divide_up(count, TILE_EXAMPLES)} * rule.shape.input_bits);
+        tile_examples(device, rule, run.inputs, run.first + done, count, tiles);
+        score_part(Scoring{memory.model, tiles, count}, uint64_t{done}, arena);
+    }
+    device.finish();
+}
+
+/* How many clauses have room in half of the scratch, at `bytes` for each. */
+uint32_t clauses_that_fit(const MachineMemory &memory, uint64_t bytes)
+{
+    return std::min<uint64_t>(memory.scratch.bytes / 2 / bytes, memory.model.rule.shape.all_clauses);
+}
+
+} // namespace
+
+void score_votes(Device &device, const MachineMemory &memory, const Run &run, const int32_t *table, int32_t *votes)
+{
+    const Model &model = memory.model;
+    const uint32_t outputs = model.rule.machine.outputs, all_clauses = model.rule.shape.all_clauses;
+    const uint64_t row_bytes = sizeof(int32_t) * outputs;
+    const uint32_t most_clauses = table ? clauses_that_fit(memory, row_bytes) : all_clauses;
+    const uint64_t most_tiles = memory.scratch.bytes / (table ? 2 : 1) / scoring_bytes_per_tile(model.rule);
+
+    each_part(device, memory, run, most_tiles, [&](Scoring scoring, uint64_t done, Arena &arena) {
+        scoring.votes = arena.take<int32_t>(uint64_t{scoring.examples} * outputs);
+        int32_t *rows = arena.take<int32_t>(0);
+        device.clear(scoring.votes, scoring.examples * row_bytes);
+        for (uint32_t first = 0; first < all_clauses; first += most_clauses) {
+            scoring.first_clause = first;
+            scoring.clauses = std::min(most_clauses, all_clauses - first);
+            scoring.weights = {table ? rows : model.weights.data, scoring.clauses,
+                               table ? outputs : model.weights.pitch};
+            scoring.spans = table ? 1 : model.rule.shape.banks;
+            if (table)
+                device.copy(rows, table + uint64_t{first} * outputs, scoring.clauses * row_bytes);
+            launch_scoring(device, memory, scoring);
+        }
+        device.copy(votes + done * outputs, scoring.votes, scoring.examples * row_bytes);
+    });
+}
+
+void score_clauses(Device &device, const MachineMemory &memory, const Run &run, uint8_t *outputs)
+{
+    const Model &model = memory.model;
+    const uint32_t all_clauses = model.rule.shape.all_clauses;
+    const uint32_t most_clauses = clauses_that_fit(memory, TILE_EXAMPLES);
+    const uint64_t tile_bytes = std::max(scoring_bytes_per_tile(model.rule), uint64_t{TILE_EXAMPLES} * most_clauses);
+
+    each_part(device, memory, run, memory.scratch.bytes / 2 / tile_bytes,
+              [&](Scoring scoring, uint64_t done, Arena &arena) {
+                  scoring.outputs = arena.take<uint8_t>(0);
+                  scoring.spans = 1;
+                  for (uint32_t first = 0; first < all_clauses; first += most_clauses) {
+                      scoring.first_clause = first;
+                      scoring.clauses = std::min(most_clauses, all_clauses - first);
+                      scoring.weights = {model.weights.data, scoring.clauses};
+                      device.clear(scoring.outputs, uint64_t{scoring.examples} * scoring.clauses);
+                      launch_scoring(device, memory, scoring);
+                      device.copy_rows(outputs + done * all_clauses + first, all_clauses, scoring.outputs,
+                                       scoring.clauses, scoring.examples);
+                  }
+              });
+}
+
+} // namespace gpu

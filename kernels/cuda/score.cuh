@@ -1,0 +1,18 @@
+/* Prediction: the votes, or each clause's output, on a run of examples. The results go to host memory. */
+#pragma once
+
+#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/memory.cuh"
+
+namespace gpu
+{
+
+struct Run {
+    Inputs inputs;
+    uint32_t first, count;
+};
+
+void score_votes(Device &device, const MachineMemory &memory, const Run &run, const int32_t *table, int32_t *votes);
+void score_clauses(Device &device, const MachineMemory &memory, const Run &run, uint8_t *outputs);
+
+} // namespace gpu

@@ -1,0 +1,13 @@
+/* Runs steps of a dealt epoch: cuts them into windows, and shares the device out among the banks. */
+#pragma once
+
+#include "kernels/cuda/deal.cuh"
+
+namespace gpu
+{
+
+/* `bank_steps` is what deal_epoch returned. */
+void train_steps(Device &device, const MachineMemory &memory, const Epoch &epoch,
+                 const std::vector<uint32_t> &bank_steps, uint32_t first, uint32_t end, tm_fault fault);
+
+} // namespace gpu

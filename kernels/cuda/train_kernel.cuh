@@ -1,0 +1,280 @@
+/*
+ * The training kernel. One launch runs a whole window of steps.
+ *
+ * Banks learn independently, so there is no device-wide barrier: a team of blocks takes a bank, each block a range of
+ * its clauses, and the team meets only to add up votes. A block passes over its clauses once a step, giving each the
+ * feedback of one batch and then taking its vote on the next, so that the automata are read and written once.
+ */
+#pragma once
+
+#include "kernels/cuda/feedback.cuh"
+#include "kernels/cuda/poll.cuh"
+#include "kernels/cuda/tiles.cuh"
+
+namespace gpu
+{
+
+/* Byte offsets into a block's shared memory. The tiles, if they are staged, come first. */
+struct TrainingRoom {
+    uint32_t staged_elements;
+    uint32_t odds, subjects, tally, weight_in_vote, lists;
+    uint32_t bytes;
+};
+
+struct Training {
+    Model model;
+    Checked<uint4, Array::clauses> fired;
+    Epoch epoch;
+    Window window;
+    TrainingRoom room;
+    uint32_t teams, team_size;
+    tm_fault fault;
+};
+
+extern __shared__ uint4 block_memory[];
+
+/* One block's share of one bank. */
+template <class Reader, class Clause>
+class BankTrainer
+{
+public:
+    DEVICE BankTrainer(const Training &training, uint32_t rank)
+        : training(training), model(training.model), rule(model.rule), window(training.window),
+          first_batch(rank * window.steps)
+    {
+        const LessonsLeft left(rule, training.epoch.deal, window, rank);
+        const uint64_t member = blockIdx.x / training.teams, clauses = rule.machine.clauses;
+        lessons = min(left.count, window.steps * rule.machine.batch);
+        first_clause = left.bank * clauses + clauses * member / training.team_size;
+        end_clause = left.bank * clauses + clauses * (member + 1) / training.team_size;
+    }
+
+    DEVICE void run(uint32_t &next_clause)
+    {
+        for (uint32_t step = 0, judged = 0;; step++) {
+            const uint32_t voting = min(lessons, rule.machine.batch);
+            lessons -= voting;
+            if (voting)
+                open_vote(first_batch + step, voting);
+            if (judged)
+                judge(first_batch + step - 1, judged);
+            if (threadIdx.x == 0)
+                next_clause = first_clause + WARPS;
+            __syncthreads();
+
+            /* Clauses differ widely in their work, so a warp draws its next one when it is free. */
+            for (uint32_t clause = first_clause + threadIdx.x / LANES; clause < end_clause;) {
+                visit(clause, judged, voting, first_batch + step);
+                clause = warp::from(0, lane() == 0 ? atomicAdd(&next_clause, 1) : 0);
+            }
+            __syncthreads();
+
+            if (!voting)
+                return;
+            publish(first_batch + step, voting);
+            report(step);
+            judged = voting;
+        }
+    }
+
+private:
+    template <class T>
+    static DEVICE T *in_room(uint32_t offset)
+    {
+        return reinterpret_cast<T *>(reinterpret_cast<char *>(block_memory) + offset);
+    }
+
+    DEVICE uint32_t weight_for(uint32_t output) const
+    {
+        return rule.shape.weights_per_clause > 1 ? checked(Array::classes, output, rule.shape.weights_per_clause) : 0;
+    }
+
+    /* A lesson's tally belongs to one thread from here to `publish`, but for the clauses' additions between barriers.
+     */
+    DEVICE void open_vote(uint32_t batch, uint32_t count) const
+    {
+        stage_tiles(block_memory, window.memory.tiles.row(batch), training.room.staged_elements);
+        for (uint32_t i = threadIdx.x; i < tiles_in_batch(rule) * TILE_EXAMPLES; i += THREADS) {
+            in_room<int32_t>(training.room.tally)[i] = 0;
+            if (rule.shape.weights_per_clause > 1)
+                in_room<uint32_t>(training.room.weight_in_vote)[i] =
+                    i < count ? weight_for(window.memory.lessons.row(batch)[i].output) : 0;
+        }
+    }
+
+    DEVICE void publish(uint32_t batch, uint32_t count) const
+    {
+        unsigned long long *polls = window.memory.polls.row(batch);
+        if (!rule.machine.focused_negatives) {
+            for (uint32_t i = threadIdx.x; i < count; i += THREADS)
+                add_to_poll(polls + i, in_room<int32_t>(training.room.tally)[i]);
+            return;
+        }
+
+        /* Focused sampling needs every class's vote. They are summed here, from the outputs, to need no room. */
+        for (uint32_t at = threadIdx.x; at < rule.machine.outputs * count; at += THREADS) {
+            const uint32_t output = at / count, i = at % count;
+            int32_t share = 0;
+            for (uint32_t clause = first_clause; clause < end_clause; clause++)
+                share += fired_words(clause)[i / 32] >> (i % 32) & 1 ? model.weights.row(clause)[output] : 0;
+            add_to_poll(polls + at, share);
+        }
+    }
+
+    /* Waits for the team's votes on a batch, and works out what each lesson asks of the clauses. */
+    DEVICE void judge(uint32_t batch, uint32_t count) const
+    {
+        const tm_epoch_keys *keys = &training.epoch.keys;
+        const unsigned long long *polls = window.memory.polls.row(batch);
+        const bool focused = rule.machine.focused_negatives;
+        if (focused) {
+            for (uint32_t at = threadIdx.x; at < rule.machine.outputs * count; at += THREADS)
+                await_poll(polls + at, training.team_size);
+            __threadfence();
+            __syncthreads();
+        }
+
+        for (uint32_t i = threadIdx.x; i < divide_up(count, LANES) * LANES; i += THREADS) {
+            Odds odds = {1, 0, 0, false};
+            Subject subject = {};
+            if (i < count) {
+                DealtLesson lesson = window.memory.lessons.row(batch)[i];
+                if (focused && lesson.goal < 0) {
+                    const Inputs targets = {training.epoch.set.source.targets, training.epoch.set.source.count};
+                    lesson.output = tm_focused_output(&rule, keys, lesson.number, targets[lesson.example],
+                                                      sums_of(polls + i), 2 * count);
+                }
+                subject = {lesson.example, weight_for(lesson.output)};
+                const int32_t vote = await_poll(polls + (focused ? subject.weight * count : 0) + i, training.team_size);
+                const int32_t gap = tm_gap(&rule, lesson.goal, vote);
+                odds = {tm_choice_key(keys, lesson.number), tm_chance(&rule, gap), tm_noise_key(keys, lesson.number),
+                        gap > 0};
+            }
+            in_room<Odds>(training.room.odds)[i] = odds;
+            in_room<Subject>(training.room.subjects)[i] = subject;
+        }
+    }
+
+    DEVICE uint32_t *fired_words(uint32_t clause) const
+    {
+        return &training.fired.row(clause)->x;
+    }
+
+    DEVICE void visit(uint32_t number, uint32_t judged, uint32_t voting, uint32_t batch) const
+    {
+        const tm_epoch_keys *keys = &training.epoch.keys;
+        uint32_t *fired = fired_words(number);
+        const bool has_fired_word = lane() < training.fired.pitch * TILE_WORDS;
+        if (tm_dropped(&rule, keys, number)) {
+            if (has_fired_word)
+                fired[lane()] = 0;
+            return;
+        }
+
+        Clause clause(model, number);
+        Reader reader(model, model.list_of_warp(in_room<uint32_t>(training.room.lists)));
+        int32_t *weights = model.weights.row(number);
+        int32_t weight = weights[0];
+
+        const JudgedBatch lessons_judged = {in_room<Odds>(training.room.odds), in_room<Subject>(training.room.subjects),
+                                            judged, training.epoch.set.inputs};
+        if (Feedback(model, reader, clause)
+                .run(lessons_judged, tm_clause_key(keys, number), has_fired_word ? fired[lane()] : 0, weights, weight))
+            clause.write_back();
+        __syncwarp();
+
+#pragma unroll 1
+        for (uint32_t tile = 0; tile * TILE_EXAMPLES < voting; tile++) {
+            /* Two calls, so that the compiler knows which kind of memory each one reads. */
+            const uint32_t start = tile * rule.shape.input_bits;
+            const auto outputs = training.room.staged_elements
+                                     ? reader.vote(clause, block_memory + start)
+                                     : reader.vote(clause, window.memory.tiles.row(batch) + start);
+            const uint4 firing = outputs.fired();
+            if (lane() == 0)
+                reinterpret_cast<uint4 *>(fired)[tile] = firing;
+            add_to_tally(outputs, tile * TILE_EXAMPLES + lane(), weights, weight);
+        }
+    }
+
+    template <class Outputs>
+    DEVICE void add_to_tally(const Outputs &outputs, uint32_t first, const int32_t *weights, int32_t weight) const
+    {
+        int32_t *tally = in_room<int32_t>(training.room.tally) + first;
+        const uint32_t *weight_in_vote = in_room<uint32_t>(training.room.weight_in_vote) + first;
+        const auto add = [&](auto weight_of) {
+#pragma unroll
+            for (uint32_t word = 0; word < TILE_WORDS; word++)
+                atomicAdd(tally + word * LANES, static_cast<int32_t>(outputs.mine(word)) * weight_of(word));
+        };
+        if (rule.shape.weights_per_clause > 1)
+            add([&](uint32_t word) { return weights[weight_in_vote[word * LANES]]; });
+        else
+            add([&](uint32_t) { return weight; });
+    }
+
+    DEVICE void report(uint32_t step) const
+    {
+        beat(first_batch + step + 1);
+        if (is_first_thread())
+            static_cast<volatile Beacon *>(this_launch.beacon)->step = window.first_step + step;
+    }
+
+    const Training &training;
+    const Model &model;
+    const tm_rule &rule;
+    const Window &window;
+    uint32_t first_batch;
+    uint32_t lessons; /* in this window, and not yet voted on */
+    uint32_t first_clause, end_clause;
+};
+
+DEVICE uint64_t nanoseconds()
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+DEVICE void suffer(tm_fault fault)
+{
+    if (fault == TM_FAULT_ILLEGAL_ADDRESS && is_first_thread()) {
+        __threadfence_system();
+        *reinterpret_cast<volatile uint32_t *>(alignof(uint4)) = 0;
+    }
+    if (fault == TM_FAULT_HANG)
+        for (const uint64_t end = nanoseconds() + TM_INJECTED_HANG_SECONDS * 1000000000ull; nanoseconds() < end;)
+            __nanosleep(1000000);
+}
+
+template <class Reader, class Clause>
+__global__ __launch_bounds__(THREADS,
+                             Clause::BLOCKS_PER_PROCESSOR) void train(Launch launch,
+                                                                      const __grid_constant__ Training training)
+{
+    __shared__ uint32_t next_clause;
+    enter(launch);
+    if (is_first_thread())
+        launch.beacon->step = training.window.first_step;
+    suffer(training.fault);
+    for (uint32_t rank = blockIdx.x % training.teams; rank < training.window.banks; rank += training.teams)
+        BankTrainer<Reader, Clause>(training, rank).run(next_clause);
+}
+
+using TrainKernel = void (*)(Launch, Training);
+
+/* The kernel for the first of `Clauses` that has room for the machine's clause. */
+template <class Reader, class Clause, class... Roomier>
+TrainKernel train_kernel_among(const tm_rule &rule)
+{
+    if constexpr (sizeof...(Roomier) > 0)
+        if (rule.clause_words > Clause::MOST_WORDS)
+            return train_kernel_among<Reader, Roomier...>(rule);
+    return train<Reader, Clause>;
+}
+
+/* Each is in a file of its own, so that they compile side by side. */
+TrainKernel flat_train_kernel(const tm_rule &rule);
+TrainKernel convolutional_train_kernel(const tm_rule &rule);
+
+} // namespace gpu
