@@ -24,7 +24,7 @@ struct Beacon {
     uint32_t tripped;
     Kernel tripped_kernel;
     Array array;
-    uint64_t index, bound;
+    uint32_t index, bound;
 };
 
 /* Each kernel's first argument. */
@@ -60,10 +60,9 @@ DEVICE void enter(const Launch &launch)
     __syncthreads();
 }
 
-template <class Index>
-DEVICE bool in_bounds(Array array, Index index, Index bound)
+/* An unsigned index has one bound, and a stray -1 is far past it. */
+DEVICE bool in_bounds(Array array, uint32_t index, uint32_t bound)
 {
-    static_assert(Index(-1) > 0, "an unsigned index has one bound, and a stray -1 is far past it");
 #ifndef TM_MEASURE_WITHOUT_BOUNDS_CHECKS
     if (__builtin_expect(index >= bound, false)) {
         Beacon *beacon = this_launch.beacon;
@@ -79,22 +78,44 @@ DEVICE bool in_bounds(Array array, Index index, Index bound)
     return true;
 }
 
-/* The index, or 0 in place of a bad one. No array is empty. */
-DEVICE uint32_t checked(Array array, uint32_t index, uint32_t bound)
+/* An index that has been checked once, and so serves for every array of its kind. A bad one has become 0. */
+template <Array NAME>
+class Index
 {
-    return in_bounds(array, index, bound) ? index : 0;
-}
+public:
+    DEVICE Index(uint32_t index, uint32_t bound) : value(in_bounds(NAME, index, bound) ? index : 0)
+    {
+    }
 
-/* A device array of `rows` rows, each `pitch` elements long. Offsets are 64-bit. */
+    DEVICE operator uint32_t() const
+    {
+        return value;
+    }
+
+private:
+    uint32_t value;
+};
+
+/* A device array of `rows` rows, each `pitch` elements long. Offsets are 64-bit. No array is empty. */
 template <class T, Array NAME>
 struct Checked {
     T *data;
     uint32_t rows;
     uint32_t pitch = 1;
 
+    DEVICE Index<NAME> check(uint32_t index) const
+    {
+        return {index, rows};
+    }
+
+    DEVICE T *row(Index<NAME> index) const
+    {
+        return data + uint64_t{index} * pitch;
+    }
+
     DEVICE T *row(uint32_t index) const
     {
-        return data + uint64_t{checked(NAME, index, rows)} * pitch;
+        return row(check(index));
     }
 
     DEVICE T &operator[](uint32_t index) const

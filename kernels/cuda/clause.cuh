@@ -14,22 +14,22 @@ namespace gpu
 {
 
 /* Automata pass the L1 cache by: they would push out the pool and the batch, which every clause reads. */
-DEVICE void load_planes(uint32_t *plane, const uint4 *cells, uint32_t word, uint32_t words)
+DEVICE void load_planes(uint32_t *plane, const uint4 *cells, Word word, uint32_t words)
 {
     uint4 low = {}, high = {};
     if (word < words) {
-        low = __ldcg(cells + word);
-        high = __ldcg(cells + words + word);
+        low = __ldcg(word.in(cells));
+        high = __ldcg(word.in(cells + words));
     }
     plane[0] = low.x, plane[1] = low.y, plane[2] = low.z, plane[3] = low.w;
     plane[4] = high.x, plane[5] = high.y, plane[6] = high.z, plane[7] = high.w;
 }
 
-DEVICE void store_planes(const uint32_t *plane, uint4 *cells, uint32_t word, uint32_t words)
+DEVICE void store_planes(const uint32_t *plane, uint4 *cells, Word word, uint32_t words)
 {
     if (word < words) {
-        __stcg(cells + word, uint4{plane[0], plane[1], plane[2], plane[3]});
-        __stcg(cells + words + word, uint4{plane[4], plane[5], plane[6], plane[7]});
+        __stcg(word.in(cells), uint4{plane[0], plane[1], plane[2], plane[3]});
+        __stcg(word.in(cells + words), uint4{plane[4], plane[5], plane[6], plane[7]});
     }
 }
 
@@ -41,12 +41,12 @@ public:
     static constexpr uint32_t MOST_WORDS = SLOTS * LANES;
     static constexpr uint32_t BLOCKS_PER_PROCESSOR = SLOTS <= 2 ? 2 : 1;
 
-    DEVICE HeldClause(const Model &model, uint32_t clause)
+    DEVICE HeldClause(const Model &model, ClauseIndex clause)
         : cells(model.cells.row(clause)), words(model.rule.clause_words)
     {
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
-            load_planes(plane[slot], cells, slot * LANES + lane(), words);
+            load_planes(plane[slot], cells, Word{slot * LANES}, words);
     }
 
     template <class Visit>
@@ -55,7 +55,7 @@ public:
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
             if (in_use(slot))
-                visit(slot * LANES + lane(), plane[slot][TM_INCLUDE_PLANE]);
+                visit(Word{slot * LANES}, plane[slot][TM_INCLUDE_PLANE]);
     }
 
     template <class Change>
@@ -64,14 +64,14 @@ public:
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
             if (in_use(slot))
-                change(slot * LANES + lane(), plane[slot]);
+                change(Word{slot * LANES}, plane[slot]);
     }
 
     DEVICE void write_back() const
     {
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
-            store_planes(plane[slot], cells, slot * LANES + lane(), words);
+            store_planes(plane[slot], cells, Word{slot * LANES}, words);
     }
 
 private:
@@ -92,7 +92,7 @@ public:
     static constexpr uint32_t MOST_WORDS = UINT32_MAX;
     static constexpr uint32_t BLOCKS_PER_PROCESSOR = 2;
 
-    DEVICE StoredClause(const Model &model, uint32_t clause)
+    DEVICE StoredClause(const Model &model, ClauseIndex clause)
         : cells(model.cells.row(clause)), words(model.rule.clause_words)
     {
     }
@@ -100,14 +100,14 @@ public:
     template <class Visit>
     DEVICE void each_include(Visit visit) const
     {
-        for (uint32_t word = lane(); word - lane() < words; word += LANES)
-            visit(word, word < words ? cells[words + word].w : 0);
+        for (Word word = {0}; word.first_in_slot < words; word.first_in_slot += LANES)
+            visit(word, word < words ? word.in(cells + words)->w : 0);
     }
 
     template <class Change>
     DEVICE void each_word(Change change)
     {
-        for (uint32_t word = lane(); word - lane() < words; word += LANES) {
+        for (Word word = {0}; word.first_in_slot < words; word.first_in_slot += LANES) {
             uint32_t plane[TM_PLANES];
             load_planes(plane, cells, word, words);
             change(word, plane);
@@ -128,7 +128,7 @@ template <class Clause>
 DEVICE uint32_t count_included(const Clause &clause)
 {
     uint32_t count = 0;
-    clause.each_include([&](uint32_t, uint32_t include) { count += __popc(include); });
+    clause.each_include([&](Word, uint32_t include) { count += __popc(include); });
     return warp::sum(count);
 }
 

@@ -19,14 +19,14 @@ struct Epoch {
     {
         const tm_lesson_source &source = set.source;
         const uint32_t drawn = tm_shuffled(&rule, &keys, &source, number / rule.shape.lessons_per_example);
-        return rule.machine.balance ? source.members[checked(Array::examples, drawn, source.count)] : drawn;
+        return rule.machine.balance ? source.members[set.inputs.check(drawn)] : drawn;
     }
 
     DEVICE tm_lesson lesson_of(const tm_rule &rule, uint32_t number, uint32_t example) const
     {
         const Inputs targets = {set.source.targets, set.source.count, rule.shape.target_words};
         tm_lesson lesson = tm_lesson_for(&rule, &keys, number, targets.row(example));
-        lesson.output = checked(Array::classes, lesson.output, rule.machine.outputs);
+        lesson.output = Index<Array::classes>(lesson.output, rule.machine.outputs);
         return lesson;
     }
 };

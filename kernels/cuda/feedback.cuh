@@ -7,85 +7,55 @@
 #pragma once
 
 #include "kernels/cuda/clause.cuh"
+#include "kernels/cuda/weights.cuh"
 
 namespace gpu
 {
 
-/* A lesson whose vote is in. One past the end of the batch has chance 0. */
+/*
+ * A lesson whose vote is in and missed its goal; the others can choose no clause, and are left out. Lessons stand in
+ * rounds of 32, the earliest in the last lane, since the highest bit of a ballot is the cheapest to find.
+ */
 struct alignas(16) Odds {
     uint32_t choice_key, chance, noise_key;
-    uint32_t vote_must_rise;
+    uint16_t turn;     /* its place in the batch */
+    int16_t direction; /* 1 or -1: the way that the vote must move */
 };
 
-struct Subject {
-    uint32_t example;
+struct alignas(16) Subject {
+    const uint32_t *input;
     uint32_t weight; /* which of the clause's weights the lesson is about */
 };
 
+DEVICE uint32_t place_in_rounds(uint32_t order)
+{
+    return order ^ (LANES - 1);
+}
+
 struct JudgedBatch {
-    const Odds *odds;
+    const Odds *odds; /* the last round is filled up with chance 0 */
     const Subject *subjects;
     uint32_t lessons;
-    Inputs inputs;
 };
 
 template <class Reader, class Clause>
 class Feedback
 {
 public:
-    DEVICE Feedback(const Model &model, Reader &reader, Clause &clause) : model(model), reader(reader), clause(clause)
+    /* `fired` has the vote's outputs, word w in lane w. */
+    DEVICE Feedback(const Model &model, Reader &reader, Clause &clause, ClauseWeights &weights, uint32_t fired)
+        : model(model), reader(reader), clause(clause), weights(weights), fired(fired)
     {
     }
 
-    /*
-     * `fired` has the vote's outputs, word w in lane w. `weight` is the clause's, unless it has one for each output, at
-     * `weights`. Returns whether any automaton may have moved.
-     */
-    DEVICE bool run(const JudgedBatch &batch, uint32_t clause_key, uint32_t fired, int32_t *weights, int32_t &weight)
+    /* Returns whether any automaton may have moved. */
+    DEVICE bool run(const JudgedBatch &batch, uint32_t clause_key)
     {
-        const bool shared_clause = model.rule.shape.weights_per_clause > 1;
-        bool touched = false;
-
 #pragma unroll 1
         for (uint32_t first = 0; first < batch.lessons; first += LANES) {
             const Odds odds = batch.odds[first + lane()];
-            uint32_t chosen = warp::ballot(tm_chosen(clause_key, odds.choice_key, odds.chance));
-            if (!chosen)
-                continue;
-            if (shared_clause)
-                weight = weights[batch.subjects[first + lane()].weight];
-            const uint32_t my_noise = tm_noise(clause_key, odds.noise_key);
-            uint32_t type_one = warp::ballot(tm_is_type_one(weight, odds.vote_must_rise));
-            uint32_t may_fire = warp::from(first / LANES, fired);
-
-            while (const uint32_t pending = chosen & (type_one | may_fire)) {
-                const uint32_t turn = lowest_bit(pending), turn_bit = pending & -pending;
-                const uint32_t noise = warp::from(turn, my_noise);
-                chosen &= -turn_bit << 1;
-                Shift shift = {};
-
-                if (may_fire & turn_bit &&
-                    reader.fires(clause, batch.inputs.row(batch.subjects[first + turn].example), noise)) {
-                    shift = type_one & turn_bit ? reinforce(noise) : reject();
-                    const uint32_t which = batch.subjects[first + turn].weight;
-                    const int32_t moved = warp::from(turn, tm_moved_weight(&model.rule, weight, odds.vote_must_rise));
-                    if (batch.subjects[first + lane()].weight == which)
-                        weight = moved;
-                    weights[which] = moved;
-                    type_one = warp::ballot(tm_is_type_one(weight, odds.vote_must_rise));
-                    if (warp::any(shift.gained))
-                        reader.includes_changed();
-                } else if (type_one & turn_bit) {
-                    shift = forget(noise);
-                } else {
-                    continue;
-                }
-                touched = true;
-                if (warp::any(shift.lost)) {
-                    reader.includes_changed();
-                    may_fire = fired = ALL;
-                }
-            }
+            if (const uint32_t chosen = warp::ballot(tm_chosen(clause_key, odds.choice_key, odds.chance)))
+                take_round(chosen, odds, batch.subjects + first, tm_noise(clause_key, odds.noise_key));
         }
         return touched;
     }
@@ -96,11 +66,43 @@ private:
         uint32_t gained, lost;
     };
 
+    /* Each mask has a bit for each lesson of the round, and each lane brings its own lesson's odds and noise. */
+    DEVICE void take_round(uint32_t chosen, const Odds &odds, const Subject *subjects, uint32_t my_noise)
+    {
+        weights.attend_to(subjects[lane()].weight);
+        uint32_t type_one = warp::ballot(tm_is_type_one(weights.mine(), odds.direction > 0));
+        uint32_t may_fire = warp::ballot(warp::from(odds.turn / 32, fired) >> (odds.turn % 32) & 1);
+
+        for (uint32_t pending = chosen & (type_one | may_fire); pending; pending = chosen & (type_one | may_fire)) {
+            const uint32_t turn = 31 - __clz(pending), turn_bit = 1u << turn;
+            const uint32_t noise = warp::from(turn, my_noise);
+            chosen &= turn_bit - 1;
+            Shift shift;
+
+            if (may_fire & turn_bit && reader.fires(clause, subjects[turn].input, noise)) {
+                shift = type_one & turn_bit ? reinforce(noise) : reject();
+                if (weights.move(turn, odds.direction > 0))
+                    type_one = warp::ballot(tm_is_type_one(weights.mine(), odds.direction > 0));
+                if (warp::any(shift.gained))
+                    reader.includes_changed();
+            } else if (type_one & turn_bit) {
+                shift = forget(noise);
+            } else {
+                continue;
+            }
+            touched = true;
+            if (warp::any(shift.lost)) {
+                reader.includes_changed();
+                may_fire = fired = ALL;
+            }
+        }
+    }
+
     template <class Change>
     DEVICE Shift apply(Change change)
     {
         Shift shift = {};
-        clause.each_word([&](uint32_t word, uint32_t *plane) {
+        clause.each_word([&](Word word, uint32_t *plane) {
             const uint32_t before = plane[TM_INCLUDE_PLANE];
             change(word, plane);
             shift.gained |= plane[TM_INCLUDE_PLANE] & ~before;
@@ -109,9 +111,9 @@ private:
         return shift;
     }
 
-    DEVICE uint32_t pool_mask(uint32_t noise, uint32_t word) const
+    DEVICE uint32_t pool_mask(uint32_t noise, Word word) const
     {
-        const uint32_t bits = __ldg(model.pool + tm_pool_start(&model.rule, noise) + word);
+        const uint32_t bits = __ldg(model.pool + (tm_pool_start(&model.rule, noise) + lane()) + word.first_in_slot);
         return __funnelshift_l(bits, bits, noise);
     }
 
@@ -128,7 +130,7 @@ private:
 
     DEVICE Shift forget(uint32_t noise)
     {
-        return apply([&](uint32_t word, uint32_t *plane) {
+        return apply([&](Word word, uint32_t *plane) {
             tm_forget(plane, Reader::FUZZY ? fuzzy_mask(noise, word) : pool_mask(noise, word));
         });
     }
@@ -137,7 +139,7 @@ private:
     {
         const tm_rule *rule = &model.rule;
         const bool within_budget = !rule->machine.budget || tm_within_budget(rule, count_included(clause));
-        return apply([&](uint32_t word, uint32_t *plane) {
+        return apply([&](Word word, uint32_t *plane) {
             const uint32_t true_literals = reader.literals(word) & tm_real_literals(rule, word);
             if (Reader::FUZZY)
                 tm_reinforce_fuzzy(plane, true_literals, within_budget);
@@ -148,7 +150,7 @@ private:
 
     DEVICE Shift reject()
     {
-        return apply([&](uint32_t word, uint32_t *plane) {
+        return apply([&](Word word, uint32_t *plane) {
             tm_reject(plane, ~reader.literals(word) & tm_real_literals(&model.rule, word));
         });
     }
@@ -156,6 +158,9 @@ private:
     const Model &model;
     Reader &reader;
     Clause &clause;
+    ClauseWeights &weights;
+    uint32_t fired;
+    bool touched = false;
 };
 
 } // namespace gpu

@@ -39,26 +39,28 @@ public:
     template <class Clause>
     DEVICE bool fires(const Clause &clause, const uint32_t *input, uint32_t)
     {
-        example = input;
+        example = input + (lane() >> model.rule.machine.negated);
         uint32_t misses = 0;
-        clause.each_include([&](uint32_t word, uint32_t include) {
+        clause.each_include([&](Word word, uint32_t include) {
             const uint32_t missed = include & ~literals(word);
             misses = FUZZY ? misses + __popc(missed) : misses | missed;
         });
         return FUZZY ? tm_output(&model.rule, warp::sum(misses)) : !warp::any(misses);
     }
 
-    DEVICE uint32_t literals(uint32_t word) const
+    DEVICE uint32_t literals(Word word) const
     {
-        return __ldg(example + (word >> model.rule.machine.negated)) ^ model.lane_flip();
+        return __ldg(example + (word.first_in_slot >> model.rule.machine.negated)) ^ model.lane_flip();
     }
 
 private:
-    /* A word's highest literal answers for the others. */
-    DEVICE uint32_t checked_include(uint32_t word, uint32_t include) const
+    /* Checks a word's 32 literal indexes at once. */
+    DEVICE uint32_t checked_include(Word word, uint32_t include) const
     {
-        const uint32_t highest = model.first_feature(word) + 31 - __clz(include);
-        return include && in_bounds(Array::literals, highest, model.rule.shape.features) ? include : 0;
+        const uint32_t real = tm_real_literals(&model.rule, word);
+        if (include & ~real)
+            in_bounds(Array::literals, model.first_feature(word) + 31 - __clz(include), model.rule.shape.features);
+        return include & real;
     }
 
     /* Each lane ands the literals of its own words, at one operation for 32 examples. */
@@ -67,7 +69,7 @@ private:
     {
         const uint32_t flip = model.lane_flip();
         uint4 all = {ALL, ALL, ALL, ALL};
-        clause.each_include([&](uint32_t word, uint32_t include) {
+        clause.each_include([&](Word word, uint32_t include) {
             const uint4 *features = tile + model.first_feature(word);
             for (uint32_t rest = checked_include(word, include); rest;) {
                 const uint4 feature = features[take_highest_bit(rest)];
@@ -84,7 +86,7 @@ private:
     {
         const tm_rule *rule = &model.rule;
         uint4 misses = {};
-        clause.each_include([&](uint32_t word, uint32_t include) {
+        clause.each_include([&](Word word, uint32_t include) {
             include = checked_include(word, include);
             for (uint32_t owners = warp::ballot(include); owners;) {
                 const uint32_t owner = take_highest_bit(owners);

@@ -81,7 +81,7 @@ private:
     template <class Clause, class Entry>
     DEVICE uint32_t append(const Clause &clause, uint32_t length, uint32_t first, uint32_t features, Entry entry)
     {
-        clause.each_include([&](uint32_t word, uint32_t include) {
+        clause.each_include([&](Word word, uint32_t include) {
             uint32_t rest = include & features_from(word, first, features);
             const uint32_t through_mine = warp::running_sum(__popc(rest));
             for (uint32_t *end = list + length + through_mine; rest;)

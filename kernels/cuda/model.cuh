@@ -18,6 +18,24 @@ constexpr uint32_t TILE_EXAMPLES = TILE_WORDS * LANES;
 /* Lanes past a clause's last word read on, and ignore what they find. The pool and the inputs end with this slack. */
 constexpr uint32_t SLACK_WORDS = 2 * LANES;
 
+using ClauseIndex = Index<Array::clauses>;
+
+/* The clause word that this lane has in a slot. The two parts stay apart so that a slot costs no arithmetic. */
+struct Word {
+    uint32_t first_in_slot;
+
+    DEVICE operator uint32_t() const
+    {
+        return first_in_slot + lane();
+    }
+
+    template <class T>
+    DEVICE T *in(T *words) const
+    {
+        return words + lane() + first_in_slot;
+    }
+};
+
 using Inputs = Checked<const uint32_t, Array::examples>; /* [examples][input_words] */
 
 struct Model {
@@ -61,10 +79,10 @@ struct Model {
 struct CrispOutputs {
     uint32_t bits[TILE_WORDS];
 
-    /* The output on example 32 * word + lane. */
-    DEVICE uint32_t mine(uint32_t word) const
+    /* The output on example 32 * word + lane, times `weight`. */
+    DEVICE int32_t times(int32_t weight, uint32_t word) const
     {
-        return bits[word] >> lane() & 1;
+        return bits[word] & 1u << lane() ? weight : 0;
     }
 
     DEVICE uint4 fired() const
@@ -76,9 +94,9 @@ struct CrispOutputs {
 struct FuzzyOutputs {
     uint32_t values[TILE_WORDS];
 
-    DEVICE uint32_t mine(uint32_t word) const
+    DEVICE int32_t times(int32_t weight, uint32_t word) const
     {
-        return values[word];
+        return static_cast<int32_t>(values[word]) * weight;
     }
 
     DEVICE uint4 fired() const

@@ -10,10 +10,10 @@ class PatchOfImage
 {
 public:
     /* The pixels are gathered a feature word at a time, a lane to a pixel; the thermometers are two runs of ones. */
-    DEVICE uint32_t literals(uint32_t word) const
+    DEVICE uint32_t literals(Word word) const
     {
         const uint32_t pixels = model.rule.shape.pixel_features, mine = model.first_feature(word);
-        const uint32_t slot = word - lane(), end = min(model.first_feature(slot + LANES), pixels);
+        const uint32_t slot = word.first_in_slot, end = min(model.first_feature(slot + LANES), pixels);
         const uint32_t corner = corner_of(row, column);
         uint32_t features = 0;
 
@@ -35,12 +35,12 @@ protected:
     DEVICE uint32_t corner_of(uint32_t patch_row, uint32_t patch_column) const
     {
         const tm_machine &machine = model.rule.machine;
-        return checked(Array::patches, (patch_row * machine.width + patch_column) * machine.stride, model.corners);
+        return Index<Array::patches>((patch_row * machine.width + patch_column) * machine.stride, model.corners);
     }
 
     DEVICE uint32_t offset_of(uint32_t pixel_feature) const
     {
-        return __ldg(model.pixel_offsets.data + checked(Array::literals, pixel_feature, model.pixel_offsets.rows));
+        return __ldg(model.pixel_offsets.data + model.pixel_offsets.check(pixel_feature));
     }
 
     DEVICE uint32_t pixel(uint32_t bit) const

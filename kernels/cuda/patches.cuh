@@ -102,7 +102,7 @@ private:
         const uint32_t spacing = 1 + model.rule.machine.negated;
         uint32_t *mine = negations ? clear_pixels() : set_pixels();
         uint32_t count = 0;
-        clause.each_include([&](uint32_t word, uint32_t include) {
+        clause.each_include([&](Word word, uint32_t include) {
             uint32_t rest = include & features_from(word, 0, model.rule.shape.pixel_features);
             const uint32_t through_mine = warp::running_sum(__popc(rest), spacing);
             for (uint32_t *end = mine + count + through_mine; rest;)
@@ -123,7 +123,7 @@ private:
                            uint32_t &count) const
     {
         uint32_t begin = 0, end = positions;
-        clause.each_include([&](uint32_t word, uint32_t include) {
+        clause.each_include([&](Word word, uint32_t include) {
             const uint32_t bits = include & features_from(word, thermometer, positions - 1);
             const uint32_t base = model.first_feature(word) - thermometer;
             if (bits && model.lane_flip())

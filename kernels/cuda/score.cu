@@ -84,7 +84,7 @@ template <class Reader>
 DEVICE void score_clause(const Scoring &scoring, const Task &task, uint32_t place, const uint4 *tiles, int32_t *tally)
 {
     const Model &model = scoring.model;
-    const StoredClause clause(model, scoring.first_clause + place);
+    const StoredClause clause(model, model.cells.check(scoring.first_clause + place));
     if (!count_included(clause) && !tm_empty_clause_predicts(&model.rule))
         return;
     Reader reader(model, model.list_of_warp(reinterpret_cast<uint32_t *>(tally + scoring.tally_words())));
@@ -97,7 +97,7 @@ DEVICE void score_clause(const Scoring &scoring, const Task &task, uint32_t plac
 #pragma unroll
         for (uint32_t word = 0; word < TILE_WORDS; word++) {
             const uint32_t example = first + word * LANES + lane();
-            const int32_t output = outputs.mine(word);
+            const int32_t output = outputs.times(1, word);
             if (!output || example >= task.examples)
                 continue;
             if (scoring.outputs)
@@ -127,7 +127,8 @@ __global__ __launch_bounds__(THREADS, 2) void score(Launch launch, const __grid_
             tally[i] = 0;
         __syncthreads();
 
-        for (uint32_t place = task.first_clause + threadIdx.x / LANES; place < task.end_clause; place += WARPS)
+        for (uint32_t place = task.first_clause + warp::uniform(threadIdx.x / LANES); place < task.end_clause;
+             place += WARPS)
             score_clause<Reader>(scoring, task, place, tiles, tally);
         __syncthreads();
 

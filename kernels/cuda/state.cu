@@ -16,62 +16,73 @@ struct Part {
     uint8_t *automata; /* [count][literals] */
 };
 
-/* Gives each clause word to a warp, a lane to a literal: visit(cells, word, the lane's byte or null). */
+/* Gives each clause to a warp: visit(the clause, its number, its bytes). */
 template <class Visit>
-DEVICE void each_word_of(const Part &part, Visit visit)
+DEVICE void each_clause_of(const Part &part, Visit visit)
 {
-    const tm_rule &rule = part.model.rule;
-    const uint32_t words = part.count * rule.clause_words, warps = gridDim.x * BLOCK / LANES;
-    for (uint32_t at = (blockIdx.x * BLOCK + threadIdx.x) / LANES; at < words; at += warps) {
-        const uint32_t clause = at / rule.clause_words, word = at % rule.clause_words;
-        const uint32_t feature = part.model.first_feature(word) + lane();
-        const uint32_t literal = feature + (word & rule.machine.negated) * rule.shape.features;
-        uint8_t *byte = part.automata + uint64_t{clause} * rule.shape.literals + literal;
-        visit(part.model.cells.row(part.first + clause), word, feature < rule.shape.features ? byte : nullptr);
+    const uint32_t warps = gridDim.x * BLOCK / LANES;
+    for (uint32_t place = (blockIdx.x * BLOCK + threadIdx.x) / LANES; place < part.count; place += warps) {
+        const ClauseIndex number = part.model.cells.check(part.first + place);
+        visit(StoredClause(part.model, number), number,
+              part.automata + uint64_t{place} * part.model.rule.shape.literals);
     }
 }
 
-__global__ void reset(Launch launch, const __grid_constant__ Model model)
+/* Takes a slot's words in turn, a lane to a literal: visit(the lane that has the word, this lane's byte or null). */
+template <class Visit>
+DEVICE void each_word_in_slot(const Model &model, Word slot, uint8_t *bytes, Visit visit)
+{
+    const tm_rule &rule = model.rule;
+    for (uint32_t owner = 0; owner < min(LANES, rule.clause_words - slot.first_in_slot); owner++) {
+        const uint32_t feature = model.first_feature(slot.first_in_slot + owner) + lane();
+        const uint32_t literal = feature + (owner & rule.machine.negated) * rule.shape.features;
+        visit(owner, feature < rule.shape.features ? bytes + literal : nullptr);
+    }
+}
+
+__global__ void reset(Launch launch, const __grid_constant__ Part part)
 {
     enter(launch);
-    const tm_rule &rule = model.rule;
-    const uint32_t warps = gridDim.x * BLOCK / LANES;
-    for (uint32_t clause = (blockIdx.x * BLOCK + threadIdx.x) / LANES; clause < rule.shape.all_clauses;
-         clause += warps) {
-        for (uint32_t word = lane(); word < rule.clause_words; word += LANES) {
-            uint32_t plane[TM_PLANES];
+    const tm_rule &rule = part.model.rule;
+    each_clause_of(part, [&](StoredClause clause, ClauseIndex number, uint8_t *) {
+        clause.each_word([&](Word word, uint32_t *plane) {
             for (int b = 0; b < TM_PLANES; b++)
                 plane[b] = TM_FIRST_STATE >> b & 1 ? tm_real_literals(&rule, word) : 0;
-            store_planes(plane, model.cells.row(clause), word, rule.clause_words);
-        }
+        });
         for (uint32_t output = lane(); output < rule.shape.weights_per_clause; output += LANES)
-            model.weights.row(clause)[output] = tm_first_weight(&rule, clause, output);
-    }
+            part.model.weights.row(number)[output] = tm_first_weight(&rule, number, output);
+    });
 }
 
 __global__ void load(Launch launch, const __grid_constant__ Part part)
 {
     enter(launch);
-    each_word_of(part, [&](uint4 *cells, uint32_t word, const uint8_t *byte) {
-        const uint32_t state = byte ? *byte : 0;
-        uint32_t plane[TM_PLANES];
-        for (int b = 0; b < TM_PLANES; b++)
-            plane[b] = warp::ballot(state >> b & 1);
-        if (lane() == 0)
-            store_planes(plane, cells, word, part.model.rule.clause_words);
+    each_clause_of(part, [&](StoredClause clause, ClauseIndex, uint8_t *bytes) {
+        clause.each_word([&](Word word, uint32_t *plane) {
+            each_word_in_slot(part.model, word, bytes, [&](uint32_t owner, const uint8_t *byte) {
+                const uint32_t state = byte ? *byte : 0;
+                for (int b = 0; b < TM_PLANES; b++) {
+                    const uint32_t bits = warp::ballot(state >> b & 1);
+                    plane[b] = lane() == owner ? bits : plane[b];
+                }
+            });
+        });
     });
 }
 
 __global__ void save(Launch launch, const __grid_constant__ Part part)
 {
     enter(launch);
-    each_word_of(part, [&](const uint4 *cells, uint32_t word, uint8_t *byte) {
-        uint32_t plane[TM_PLANES], state = 0;
-        load_planes(plane, cells, word, part.model.rule.clause_words);
-        for (int b = 0; b < TM_PLANES; b++)
-            state |= (plane[b] >> lane() & 1) << b;
-        if (byte)
-            *byte = state;
+    each_clause_of(part, [&](StoredClause clause, ClauseIndex, uint8_t *bytes) {
+        clause.each_word([&](Word word, const uint32_t *plane) {
+            each_word_in_slot(part.model, word, bytes, [&](uint32_t owner, uint8_t *byte) {
+                uint32_t state = 0;
+                for (int b = 0; b < TM_PLANES; b++)
+                    state |= (warp::from(owner, plane[b]) >> lane() & 1) << b;
+                if (byte)
+                    *byte = state;
+            });
+        });
     });
 }
 
@@ -98,7 +109,7 @@ void each_part(const MachineMemory &memory, const tm_state &state, Move move)
 
 void reset_state(Device &device, const MachineMemory &memory)
 {
-    device.launch(Kernel::reset, reset, whole_device(device), memory.model);
+    device.launch(Kernel::reset, reset, whole_device(device), Part{memory.model, 0, memory.model.cells.rows});
 }
 
 void load_state(Device &device, const MachineMemory &memory, const tm_state &state)

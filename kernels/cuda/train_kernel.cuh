@@ -32,6 +32,8 @@ struct Training {
 };
 
 extern __shared__ uint4 block_memory[];
+static __shared__ uint32_t next_clause;
+static __shared__ uint32_t missed_in_warp[TM_MAX_BATCH / LANES];
 
 /* One block's share of one bank. */
 template <class Reader, class Clause>
@@ -49,23 +51,22 @@ public:
         end_clause = left.bank * clauses + clauses * (member + 1) / training.team_size;
     }
 
-    DEVICE void run(uint32_t &next_clause)
+    DEVICE void run()
     {
-        for (uint32_t step = 0, judged = 0;; step++) {
+        for (uint32_t step = 0, voted = 0;; step++) {
             const uint32_t voting = min(lessons, rule.machine.batch);
             lessons -= voting;
             if (voting)
                 open_vote(first_batch + step, voting);
-            if (judged)
-                judge(first_batch + step - 1, judged);
+            const uint32_t judged = voted ? judge(first_batch + step - 1, voted) : 0;
             if (threadIdx.x == 0)
                 next_clause = first_clause + WARPS;
             __syncthreads();
 
             /* Clauses differ widely in their work, so a warp draws its next one when it is free. */
-            for (uint32_t clause = first_clause + threadIdx.x / LANES; clause < end_clause;) {
-                visit(clause, judged, voting, first_batch + step);
-                clause = warp::from(0, lane() == 0 ? atomicAdd(&next_clause, 1) : 0);
+            for (uint32_t clause = warp::uniform(first_clause + threadIdx.x / LANES); clause < end_clause;) {
+                visit(model.cells.check(clause), judged, voting, first_batch + step);
+                clause = warp::uniform(lane() == 0 ? atomicInc(&next_clause, UINT32_MAX) : 0);
             }
             __syncthreads();
 
@@ -73,7 +74,7 @@ public:
                 return;
             publish(first_batch + step, voting);
             report(step);
-            judged = voting;
+            voted = voting;
         }
     }
 
@@ -86,7 +87,7 @@ private:
 
     DEVICE uint32_t weight_for(uint32_t output) const
     {
-        return rule.shape.weights_per_clause > 1 ? checked(Array::classes, output, rule.shape.weights_per_clause) : 0;
+        return rule.shape.weights_per_clause > 1 ? Index<Array::classes>(output, rule.shape.weights_per_clause) : 0;
     }
 
     /* A lesson's tally belongs to one thread from here to `publish`, but for the clauses' additions between barriers.
@@ -116,51 +117,78 @@ private:
             const uint32_t output = at / count, i = at % count;
             int32_t share = 0;
             for (uint32_t clause = first_clause; clause < end_clause; clause++)
-                share += fired_words(clause)[i / 32] >> (i % 32) & 1 ? model.weights.row(clause)[output] : 0;
+                share += fired_words(model.cells.check(clause))[i / 32] >> (i % 32) & 1
+                             ? model.weights.row(clause)[output]
+                             : 0;
             add_to_poll(polls + at, share);
         }
     }
 
-    /* Waits for the team's votes on a batch, and works out what each lesson asks of the clauses. */
-    DEVICE void judge(uint32_t batch, uint32_t count) const
+    /* Waits for the team's vote on one lesson, and works out what the lesson asks of the clauses. */
+    DEVICE void judge_lesson(uint32_t batch, uint32_t count, uint32_t turn, Odds &odds, Subject &subject) const
     {
-        const tm_epoch_keys *keys = &training.epoch.keys;
-        const unsigned long long *polls = window.memory.polls.row(batch);
-        const bool focused = rule.machine.focused_negatives;
-        if (focused) {
+        const Epoch &epoch = training.epoch;
+        const unsigned long long *poll = window.memory.polls.row(batch) + turn;
+        DealtLesson lesson = window.memory.lessons.row(batch)[turn];
+        if (rule.machine.focused_negatives && lesson.goal < 0) {
+            const Inputs targets = {epoch.set.source.targets, epoch.set.source.count};
+            lesson.output =
+                tm_focused_output(&rule, &epoch.keys, lesson.number, targets[lesson.example], sums_of(poll), 2 * count);
+        }
+        subject = {epoch.set.inputs.row(lesson.example), weight_for(lesson.output)};
+        if (rule.machine.focused_negatives)
+            poll += subject.weight * count;
+
+        const int32_t gap = tm_gap(&rule, lesson.goal, await_poll(poll, training.team_size));
+        odds = {tm_choice_key(&epoch.keys, lesson.number), tm_chance(&rule, gap),
+                tm_noise_key(&epoch.keys, lesson.number), static_cast<uint16_t>(turn),
+                static_cast<int16_t>(gap > 0 ? 1 : -1)};
+    }
+
+    /* Lists, in order, the lessons of a batch whose vote missed its goal, and returns how many they are. */
+    DEVICE uint32_t judge(uint32_t batch, uint32_t count) const
+    {
+        if (rule.machine.focused_negatives) {
             for (uint32_t at = threadIdx.x; at < rule.machine.outputs * count; at += THREADS)
-                await_poll(polls + at, training.team_size);
+                await_poll(window.memory.polls.row(batch) + at, training.team_size);
             __threadfence();
             __syncthreads();
         }
 
-        for (uint32_t i = threadIdx.x; i < divide_up(count, LANES) * LANES; i += THREADS) {
-            Odds odds = {1, 0, 0, false};
+        const auto put = [&](uint32_t order, const Odds &odds, const Subject &subject) {
+            in_room<Odds>(training.room.odds)[place_in_rounds(order)] = odds;
+            in_room<Subject>(training.room.subjects)[place_in_rounds(order)] = subject;
+        };
+        const Odds never = {1, 0};
+        uint32_t listed = 0;
+        for (uint32_t turn = threadIdx.x; turn - threadIdx.x < count; turn += THREADS) {
+            Odds odds = never;
             Subject subject = {};
-            if (i < count) {
-                DealtLesson lesson = window.memory.lessons.row(batch)[i];
-                if (focused && lesson.goal < 0) {
-                    const Inputs targets = {training.epoch.set.source.targets, training.epoch.set.source.count};
-                    lesson.output = tm_focused_output(&rule, keys, lesson.number, targets[lesson.example],
-                                                      sums_of(polls + i), 2 * count);
-                }
-                subject = {lesson.example, weight_for(lesson.output)};
-                const int32_t vote = await_poll(polls + (focused ? subject.weight * count : 0) + i, training.team_size);
-                const int32_t gap = tm_gap(&rule, lesson.goal, vote);
-                odds = {tm_choice_key(keys, lesson.number), tm_chance(&rule, gap), tm_noise_key(keys, lesson.number),
-                        gap > 0};
-            }
-            in_room<Odds>(training.room.odds)[i] = odds;
-            in_room<Subject>(training.room.subjects)[i] = subject;
+            if (turn < count)
+                judge_lesson(batch, count, turn, odds, subject);
+
+            const uint32_t missed = warp::ballot(odds.chance);
+            uint32_t *counts = missed_in_warp + (turn - threadIdx.x) / LANES;
+            if (lane() == 0)
+                counts[threadIdx.x / LANES] = __popc(missed);
+            __syncthreads();
+            const uint32_t theirs = lane() < WARPS ? counts[lane()] : 0;
+            const uint32_t before = listed + warp::sum(lane() < threadIdx.x / LANES ? theirs : 0);
+            if (odds.chance)
+                put(before + __popc(missed & low_bits(lane())), odds, subject);
+            listed += warp::sum(theirs);
         }
+        if (threadIdx.x < -listed % LANES)
+            put(listed + threadIdx.x, never, {});
+        return listed;
     }
 
-    DEVICE uint32_t *fired_words(uint32_t clause) const
+    DEVICE uint32_t *fired_words(ClauseIndex clause) const
     {
         return &training.fired.row(clause)->x;
     }
 
-    DEVICE void visit(uint32_t number, uint32_t judged, uint32_t voting, uint32_t batch) const
+    DEVICE void visit(ClauseIndex number, uint32_t judged, uint32_t voting, uint32_t batch) const
     {
         const tm_epoch_keys *keys = &training.epoch.keys;
         uint32_t *fired = fired_words(number);
@@ -172,16 +200,12 @@ private:
         }
 
         Clause clause(model, number);
+        ClauseWeights weights(model, number);
         Reader reader(model, model.list_of_warp(in_room<uint32_t>(training.room.lists)));
-        int32_t *weights = model.weights.row(number);
-        int32_t weight = weights[0];
-
-        const JudgedBatch lessons_judged = {in_room<Odds>(training.room.odds), in_room<Subject>(training.room.subjects),
-                                            judged, training.epoch.set.inputs};
-        if (Feedback(model, reader, clause)
-                .run(lessons_judged, tm_clause_key(keys, number), has_fired_word ? fired[lane()] : 0, weights, weight))
+        Feedback feedback(model, reader, clause, weights, has_fired_word ? fired[lane()] : 0);
+        if (feedback.run({in_room<Odds>(training.room.odds), in_room<Subject>(training.room.subjects), judged},
+                         tm_clause_key(keys, number)))
             clause.write_back();
-        __syncwarp();
 
 #pragma unroll 1
         for (uint32_t tile = 0; tile * TILE_EXAMPLES < voting; tile++) {
@@ -193,24 +217,14 @@ private:
             const uint4 firing = outputs.fired();
             if (lane() == 0)
                 reinterpret_cast<uint4 *>(fired)[tile] = firing;
-            add_to_tally(outputs, tile * TILE_EXAMPLES + lane(), weights, weight);
-        }
-    }
 
-    template <class Outputs>
-    DEVICE void add_to_tally(const Outputs &outputs, uint32_t first, const int32_t *weights, int32_t weight) const
-    {
-        int32_t *tally = in_room<int32_t>(training.room.tally) + first;
-        const uint32_t *weight_in_vote = in_room<uint32_t>(training.room.weight_in_vote) + first;
-        const auto add = [&](auto weight_of) {
 #pragma unroll
-            for (uint32_t word = 0; word < TILE_WORDS; word++)
-                atomicAdd(tally + word * LANES, static_cast<int32_t>(outputs.mine(word)) * weight_of(word));
-        };
-        if (rule.shape.weights_per_clause > 1)
-            add([&](uint32_t word) { return weights[weight_in_vote[word * LANES]]; });
-        else
-            add([&](uint32_t) { return weight; });
+            for (uint32_t word = 0; word < TILE_WORDS; word++) {
+                const uint32_t turn = tile * TILE_EXAMPLES + lane() + word * LANES;
+                weights.attend_to(in_room<uint32_t>(training.room.weight_in_vote)[turn]);
+                atomicAdd(in_room<int32_t>(training.room.tally) + turn, outputs.times(weights.mine(), word));
+            }
+        }
     }
 
     DEVICE void report(uint32_t step) const
@@ -252,13 +266,12 @@ __global__ __launch_bounds__(THREADS,
                              Clause::BLOCKS_PER_PROCESSOR) void train(Launch launch,
                                                                       const __grid_constant__ Training training)
 {
-    __shared__ uint32_t next_clause;
     enter(launch);
     if (is_first_thread())
         launch.beacon->step = training.window.first_step;
     suffer(training.fault);
     for (uint32_t rank = blockIdx.x % training.teams; rank < training.window.banks; rank += training.teams)
-        BankTrainer<Reader, Clause>(training, rank).run(next_clause);
+        BankTrainer<Reader, Clause>(training, rank).run();
 }
 
 using TrainKernel = void (*)(Launch, Training);

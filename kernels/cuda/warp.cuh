@@ -60,6 +60,12 @@ DEVICE T from(uint32_t source, T mine)
     return __shfl_sync(ALL, mine, source);
 }
 
+/* Lane 0's value. Passing a value through here tells the compiler that branches on it cannot split the warp. */
+DEVICE uint32_t uniform(uint32_t mine)
+{
+    return from(0, mine);
+}
+
 /* Turing has no instruction for these reductions, and folds through shuffles instead. */
 #if __CUDA_ARCH__ >= 800
 #define WARP_REDUCTION(name, instruction, fold)                                                                        \
