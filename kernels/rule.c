@@ -41,6 +41,10 @@ bool tm_rule_init(struct tm_rule *rule, const struct tm_machine *machine, char *
     rule->drop_below = draws_for(machine->drop_clause);
     rule->negatives_up_to = machine->negatives > 0 ? draws_for(machine->negatives / other_labels) : UINT32_MAX;
     rule->weight_limit = weight_limit(machine);
+
+    const uint32_t span = 2 * machine->threshold;
+    rule->chance_whole = UINT32_MAX / span;
+    rule->chance_fraction = (uint64_t)((((unsigned __int128)(UINT32_MAX % span) << 64) + span - 1) / span);
     return true;
 }
 

@@ -29,6 +29,8 @@ struct tm_rule {
     uint32_t drop_below;      /* a clause is dropped when its draw is below this */
     uint32_t negatives_up_to; /* an absent label is a lesson when its draw is at most this */
     int32_t weight_limit;
+    uint32_t chance_whole; /* (2^32 - 1) / 2T, so that no engine divides */
+    uint64_t chance_fraction;
 };
 
 /* Checks `machine` as tm_machine_check does, and derives the rest. */
@@ -188,10 +190,12 @@ TM_INLINE int32_t tm_gap(const struct tm_rule *rule, int32_t goal, int32_t vote)
     return goal - tm_clip(rule, vote);
 }
 
-/* |gap| / 2T, as a share of 2^32 - 1. */
+/* |gap| / 2T, as a share of 2^32 - 1 and rounded down. 64 bits of fraction make the product exact. */
 TM_INLINE uint32_t tm_chance(const struct tm_rule *rule, int32_t gap)
 {
-    return (uint32_t)((uint64_t)(gap < 0 ? -gap : gap) * UINT32_MAX / (2 * (uint64_t)rule->machine.threshold));
+    const uint64_t size = (uint32_t)(gap < 0 ? -gap : gap);
+    const uint64_t fraction = size * (rule->chance_fraction >> 32) + (size * (uint32_t)rule->chance_fraction >> 32);
+    return (uint32_t)(size * rule->chance_whole + (fraction >> 32));
 }
 
 /* The product is odd, so chance 0 never chooses. */

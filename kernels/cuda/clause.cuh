@@ -13,25 +13,45 @@
 namespace gpu
 {
 
-/* Automata pass the L1 cache by: they would push out the pool and the batch, which every clause reads. */
-DEVICE void load_planes(uint32_t *plane, const uint4 *cells, Word word, uint32_t words)
+/* Where a lane's words of a clause lie. */
+class Cells
 {
-    uint4 low = {}, high = {};
-    if (word < words) {
-        low = __ldcg(word.in(cells));
-        high = __ldcg(word.in(cells + words));
+public:
+    DEVICE Cells(const Model &model, ClauseIndex clause)
+        : words(model.rule.clause_words), low(kept(model.cells.row(clause) + lane())), high(kept(low + words))
+    {
     }
-    plane[0] = low.x, plane[1] = low.y, plane[2] = low.z, plane[3] = low.w;
-    plane[4] = high.x, plane[5] = high.y, plane[6] = high.z, plane[7] = high.w;
-}
 
-DEVICE void store_planes(const uint32_t *plane, uint4 *cells, Word word, uint32_t words)
-{
-    if (word < words) {
-        __stcg(word.in(cells), uint4{plane[0], plane[1], plane[2], plane[3]});
-        __stcg(word.in(cells + words), uint4{plane[4], plane[5], plane[6], plane[7]});
+    /* Automata pass the L1 cache by: they would push out the pool and the batch, which every clause reads. */
+    DEVICE void load(Word word, uint32_t *plane) const
+    {
+        uint4 a = {}, b = {};
+        if (word < words) {
+            a = __ldcg(low + word.first_in_slot);
+            b = __ldcg(high + word.first_in_slot);
+        }
+        plane[0] = a.x, plane[1] = a.y, plane[2] = a.z, plane[3] = a.w;
+        plane[4] = b.x, plane[5] = b.y, plane[6] = b.z, plane[7] = b.w;
     }
-}
+
+    DEVICE void store(Word word, const uint32_t *plane) const
+    {
+        if (word < words) {
+            __stcg(low + word.first_in_slot, uint4{plane[0], plane[1], plane[2], plane[3]});
+            __stcg(high + word.first_in_slot, uint4{plane[4], plane[5], plane[6], plane[7]});
+        }
+    }
+
+    DEVICE uint32_t include(Word word) const
+    {
+        return word < words ? high[word.first_in_slot].w : 0;
+    }
+
+    const uint32_t words;
+
+private:
+    uint4 *const low, *const high;
+};
 
 /* Stays in registers for a whole step. Up to two slots are worked on whether they are in use or not. */
 template <uint32_t SLOTS>
@@ -41,12 +61,11 @@ public:
     static constexpr uint32_t MOST_WORDS = SLOTS * LANES;
     static constexpr uint32_t BLOCKS_PER_PROCESSOR = SLOTS <= 2 ? 2 : 1;
 
-    DEVICE HeldClause(const Model &model, ClauseIndex clause)
-        : cells(model.cells.row(clause)), words(model.rule.clause_words)
+    DEVICE HeldClause(const Model &model, ClauseIndex clause) : cells(model, clause)
     {
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
-            load_planes(plane[slot], cells, Word{slot * LANES}, words);
+            cells.load({slot * LANES}, plane[slot]);
     }
 
     template <class Visit>
@@ -71,17 +90,16 @@ public:
     {
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
-            store_planes(plane[slot], cells, Word{slot * LANES}, words);
+            cells.store({slot * LANES}, plane[slot]);
     }
 
 private:
     DEVICE bool in_use(uint32_t slot) const
     {
-        return SLOTS <= 2 || slot * LANES < words;
+        return SLOTS <= 2 || slot * LANES < cells.words;
     }
 
-    uint4 *cells;
-    uint32_t words;
+    Cells cells;
     uint32_t plane[SLOTS][TM_PLANES];
 };
 
@@ -92,26 +110,25 @@ public:
     static constexpr uint32_t MOST_WORDS = UINT32_MAX;
     static constexpr uint32_t BLOCKS_PER_PROCESSOR = 2;
 
-    DEVICE StoredClause(const Model &model, ClauseIndex clause)
-        : cells(model.cells.row(clause)), words(model.rule.clause_words)
+    DEVICE StoredClause(const Model &model, ClauseIndex clause) : cells(model, clause)
     {
     }
 
     template <class Visit>
     DEVICE void each_include(Visit visit) const
     {
-        for (Word word = {0}; word.first_in_slot < words; word.first_in_slot += LANES)
-            visit(word, word < words ? word.in(cells + words)->w : 0);
+        for (Word word = {0}; word.first_in_slot < cells.words; word.first_in_slot += LANES)
+            visit(word, cells.include(word));
     }
 
     template <class Change>
     DEVICE void each_word(Change change)
     {
-        for (Word word = {0}; word.first_in_slot < words; word.first_in_slot += LANES) {
+        for (Word word = {0}; word.first_in_slot < cells.words; word.first_in_slot += LANES) {
             uint32_t plane[TM_PLANES];
-            load_planes(plane, cells, word, words);
+            cells.load(word, plane);
             change(word, plane);
-            store_planes(plane, cells, word, words);
+            cells.store(word, plane);
         }
     }
 
@@ -120,8 +137,7 @@ public:
     }
 
 private:
-    uint4 *cells;
-    uint32_t words;
+    Cells cells;
 };
 
 template <class Clause>

@@ -39,7 +39,7 @@ public:
     template <class Clause>
     DEVICE bool fires(const Clause &clause, const uint32_t *input, uint32_t)
     {
-        example = input + (lane() >> model.rule.machine.negated);
+        example = kept(input + (lane() >> model.rule.machine.negated));
         uint32_t misses = 0;
         clause.each_include([&](Word word, uint32_t include) {
             const uint32_t missed = include & ~literals(word);

@@ -28,12 +28,6 @@ struct Word {
     {
         return first_in_slot + lane();
     }
-
-    template <class T>
-    DEVICE T *in(T *words) const
-    {
-        return words + lane() + first_in_slot;
-    }
 };
 
 using Inputs = Checked<const uint32_t, Array::examples>; /* [examples][input_words] */

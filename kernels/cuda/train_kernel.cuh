@@ -45,10 +45,12 @@ public:
           first_batch(rank * window.steps)
     {
         const LessonsLeft left(rule, training.epoch.deal, window, rank);
-        const uint64_t member = blockIdx.x / training.teams, clauses = rule.machine.clauses;
+        const uint32_t member = blockIdx.x / training.teams;
+        const uint32_t share = rule.machine.clauses / training.team_size,
+                       odd = rule.machine.clauses % training.team_size;
         lessons = min(left.count, window.steps * rule.machine.batch);
-        first_clause = left.bank * clauses + clauses * member / training.team_size;
-        end_clause = left.bank * clauses + clauses * (member + 1) / training.team_size;
+        first_clause = left.bank * rule.machine.clauses + member * share + min(member, odd);
+        end_clause = first_clause + share + (member < odd);
     }
 
     DEVICE void run()
@@ -161,14 +163,15 @@ private:
         };
         const Odds never = {1, 0};
         uint32_t listed = 0;
-        for (uint32_t turn = threadIdx.x; turn - threadIdx.x < count; turn += THREADS) {
+        for (uint32_t first = 0; first < count; first += THREADS) {
+            const uint32_t turn = first + threadIdx.x;
             Odds odds = never;
             Subject subject = {};
             if (turn < count)
                 judge_lesson(batch, count, turn, odds, subject);
 
             const uint32_t missed = warp::ballot(odds.chance);
-            uint32_t *counts = missed_in_warp + (turn - threadIdx.x) / LANES;
+            uint32_t *counts = missed_in_warp + first / LANES;
             if (lane() == 0)
                 counts[threadIdx.x / LANES] = __popc(missed);
             __syncthreads();
@@ -191,7 +194,7 @@ private:
     DEVICE void visit(ClauseIndex number, uint32_t judged, uint32_t voting, uint32_t batch) const
     {
         const tm_epoch_keys *keys = &training.epoch.keys;
-        uint32_t *fired = fired_words(number);
+        uint32_t *fired = kept(fired_words(number));
         const bool has_fired_word = lane() < training.fired.pitch * TILE_WORDS;
         if (tm_dropped(&rule, keys, number)) {
             if (has_fired_word)

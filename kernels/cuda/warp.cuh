@@ -41,6 +41,15 @@ DEVICE uint32_t take_highest_bit(uint32_t &bits)
     return bit;
 }
 
+/* Hides how a pointer was made. The compiler then keeps it, where it would make it anew, in 64 bits, for each use. */
+template <class T>
+DEVICE T *kept(T *pointer)
+{
+    asm("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
+
 namespace warp
 {
 
