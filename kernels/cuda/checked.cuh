@@ -20,11 +20,7 @@ struct Beacon {
     uint64_t heartbeat;
     Kernel kernel; /* the last to start: CUDA reports an error at some later call, and this names the culprit */
     uint32_t step;
-
-    uint32_t tripped;
-    Kernel tripped_kernel;
-    Array array;
-    uint32_t index, bound;
+    uint4 trip; /* kernel, array, index and bound of the first bad index; the kernel is `none` while there is none */
 };
 
 /* Each kernel's first argument. */
@@ -65,13 +61,10 @@ DEVICE bool in_bounds(Array array, uint32_t index, uint32_t bound)
 {
 #ifndef TM_MEASURE_WITHOUT_BOUNDS_CHECKS
     if (__builtin_expect(index >= bound, false)) {
-        Beacon *beacon = this_launch.beacon;
-        if (atomicExch(&beacon->tripped, 1) == 0) {
-            beacon->tripped_kernel = this_launch.kernel;
-            beacon->array = array;
-            beacon->index = index;
-            beacon->bound = bound;
-        }
+        /* One store, so that the record is whole even if threads trip at the same moment. */
+        uint4 *trip = &this_launch.beacon->trip;
+        if (__ldcv(&trip->x) == static_cast<uint32_t>(Kernel::none))
+            __stwt(trip, uint4{static_cast<uint32_t>(this_launch.kernel), static_cast<uint32_t>(array), index, bound});
         return false;
     }
 #endif

@@ -113,9 +113,9 @@ bool Device::finish()
     if (!CUDA_CALL(*this, cudaStreamSynchronize, stream))
         return false;
     beacon->kernel = Kernel::none;
-    if (beacon->tripped)
-        tm_engine_fail_bounds(engine, name_of(beacon->tripped_kernel), name_of(beacon->array), beacon->index,
-                              beacon->bound);
+    const auto [kernel, array, index, bound] = beacon->trip;
+    if (Kernel{kernel} != Kernel::none)
+        tm_engine_fail_bounds(engine, name_of(Kernel{kernel}), name_of(Array{array}), index, bound);
     return ok();
 }
 

@@ -36,17 +36,18 @@ public:
         const uint32_t width_log = model.rule.shape.patch_rows > 1 ? lowest_bit(model.rule.machine.width | 8) : 3;
         const uint32_t block_width = 1 << width_log, block_height = 8 >> width_log;
         const uint32_t across = lane() & (block_width - 1), down = lane() % 8 >> width_log;
-        const uint32_t padded_columns = (columns + block_width - 1) & -block_width;
+        const uint32_t blocks_in_row = (columns + block_width - 1) >> width_log;
+        const uint32_t blocks = blocks_in_row * ((rows + block_height - 1) >> (3 - width_log));
         uint4 any = {};
 
-        for (uint32_t y = 0, x = lane() / 8 * block_width; columns; x += 4 * block_width) {
-            for (; x >= padded_columns; x -= padded_columns)
+        for (uint32_t first = 0, y = 0, x = lane() / 8; first < blocks; first += 4, x += 4) {
+            for (; x >= blocks_in_row; x -= blocks_in_row)
                 y += block_height;
-            if (y >= rows)
-                break;
-            const uint32_t corner = corner_of(top + min(y + down, rows - 1), left + min(x + across, columns - 1));
-            const uint4 match = match_tile(tile + corner);
-            any.x |= match.x, any.y |= match.y, any.z |= match.z, any.w |= match.w;
+            if (y < rows) {
+                const uint4 match = match_tile(tile + corner_of(top + min(y + down, rows - 1),
+                                                                left + min((x << width_log) + across, columns - 1)));
+                any.x |= match.x, any.y |= match.y, any.z |= match.z, any.w |= match.w;
+            }
         }
         return {warp::bit_or(any.x), warp::bit_or(any.y), warp::bit_or(any.z), warp::bit_or(any.w)};
     }
