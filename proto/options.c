@@ -101,6 +101,7 @@ const struct tm_option tm_option_table[TM_OPTION_COUNT] = {
     [TM_OPT_TOP] = {"top", INTEGER(0, 1 << 24), RUN(KIND(RULES) | KIND(EXPLAIN)), .help = "how many rules to show"},
     [TM_OPT_ROW] = {"row", INTEGER(1, UINT32_MAX), RUN(KIND(EXPLAIN)), .help = "the row to explain, counted from 1"},
     [TM_OPT_FORMAT] = {"format", CHOICE("compact|c|json"), RUN(KIND(EXPORT)), .help = "what to write"},
+    [TM_OPT_JSON] = {"json", FLAG, RUN(KIND(RULES) | KIND(EXPLAIN)), .help = "write JSON Lines in place of text"},
     [TM_OPT_DRY_RUN] = {"dry-run", FLAG, RUN(LEARNING),
                         .help = "show how the data is read, the settings and the memory needed, and stop"},
     [TM_OPT_DEVICE] = {"device", SPECIAL(DEVICE, "auto|cpu|gpu|gpu:N"), RUN(READING), .fallback = "auto",

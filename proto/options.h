@@ -84,6 +84,7 @@ enum tm_option_id {
     TM_OPT_TOP,
     TM_OPT_ROW,
     TM_OPT_FORMAT,
+    TM_OPT_JSON,
     TM_OPT_DRY_RUN,
     TM_OPT_DEVICE,
     TM_OPT_THREADS,

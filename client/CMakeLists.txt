@@ -1,0 +1,53 @@
+pkg_check_modules(client_needs REQUIRED IMPORTED_TARGET jansson libxxhash libprotobuf-c)
+pkg_check_modules(tmctl_needs REQUIRED IMPORTED_TARGET jansson libutf8proc)
+find_library(CSV_LIBRARY csv REQUIRED)
+
+# The library looks for tmd by this path from itself, so an installation can be moved.
+file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
+
+add_library(tmclient-objects OBJECT
+    lib/client.c
+    lib/content.c
+    lib/download.c
+    lib/endpoint.c
+    lib/json.c
+    lib/launch.c
+    lib/queries.c
+    lib/request.c
+    lib/transport.c
+    lib/upload.c
+    lib/wait.c
+    lib/watch.c
+)
+target_compile_definitions(tmclient-objects PRIVATE TM_BIN_FROM_LIB="${bin_from_lib}")
+target_link_libraries(tmclient-objects PRIVATE tm-proto PkgConfig::client_needs)
+
+# Both hold the protocol's code, so that a program links one library of ours.
+add_library(tmclient SHARED $<TARGET_OBJECTS:tmclient-objects> $<TARGET_OBJECTS:tm-proto>)
+add_library(tmclient-static STATIC $<TARGET_OBJECTS:tmclient-objects> $<TARGET_OBJECTS:tm-proto>)
+target_link_libraries(tmclient PRIVATE PkgConfig::client_needs)
+target_link_libraries(tmclient-static PUBLIC PkgConfig::client_needs)
+target_link_options(tmclient PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
+set_target_properties(tmclient PROPERTIES
+    SOVERSION 1 VERSION 1.0.0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
+set_target_properties(tmclient-static PROPERTIES OUTPUT_NAME tmclient)
+
+add_library(tmctl-verbs STATIC
+    tmctl/arguments.c
+    tmctl/doctor.c
+    tmctl/help.c
+    tmctl/logs.c
+    tmctl/metrics.c
+    tmctl/output.c
+    tmctl/print.c
+    tmctl/progress.c
+    tmctl/queue.c
+    tmctl/run_job.c
+    tmctl/service.c
+    tmctl/signals.c
+    tmctl/verbs.c
+)
+target_link_libraries(tmctl-verbs PUBLIC tmclient-static tm-options PkgConfig::tmctl_needs ${CSV_LIBRARY})
+
+add_executable(tmctl tmctl/main.c)
+target_link_libraries(tmctl PRIVATE tmctl-verbs)

@@ -1,0 +1,189 @@
+/*
+ * Stores content on the daemon. It is read twice: to learn its hash, and then, only if the daemon lacks it, to send it.
+ * A pipe can be read only once, and may stall for longer than the daemon waits, so it is first copied to a nameless
+ * file.
+ */
+#include "client/lib/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct source {
+    const char *name;
+    const uint8_t *memory; /* if fd is -1 */
+    int fd;
+    off_t start;
+    uint64_t size;
+    uint8_t *buffer; /* TM_MAX_CHUNK bytes, for reading fd */
+    char handle[TMC_HANDLE_SIZE];
+};
+
+/* Files are read rather than mapped, since one that shrank under a mapping would kill the caller with SIGBUS. */
+static tmc_code read_piece(tmc_client *client, const struct source *source, uint64_t offset, ProtobufCBinaryData *piece)
+{
+    piece->len = MIN(source->size - offset, TM_MAX_CHUNK);
+    if (piece->len == 0)
+        return TMC_OK;
+    if (source->fd < 0) {
+        piece->data = (uint8_t *)source->memory + offset;
+        return TMC_OK;
+    }
+    ssize_t count = TEMP_FAILURE_RETRY(pread(source->fd, source->buffer, piece->len, source->start + (off_t)offset));
+    if (count < 0)
+        return tmc__fail_errno(client, TMC_BAD_INPUT, "cannot read %s", source->name);
+    if (count == 0)
+        return tmc__fail(client, TMC_BAD_INPUT, "%s changed while it was being read", source->name);
+    *piece = (ProtobufCBinaryData){(size_t)count, source->buffer};
+    return TMC_OK;
+}
+
+static tmc_code hash_source(tmc_client *client, struct source *source)
+{
+    XXH3_state_t *hash = tmc__hash_new();
+    tmc_code code = hash ? TMC_OK : tmc__out_of_memory(client);
+    ProtobufCBinaryData piece = {0};
+    for (uint64_t offset = 0; !code && offset < source->size; offset += piece.len) {
+        code = read_piece(client, source, offset, &piece);
+        if (!code) {
+            XXH3_128bits_update(hash, piece.data, piece.len);
+            code = tmc__check_interruption(client);
+        }
+    }
+    if (!code)
+        tmc__hash_handle(hash, source->handle);
+    XXH3_freeState(hash);
+    return code;
+}
+
+static tmc_code send_source(tmc_client *client, const struct source *source)
+{
+    tmc_code code;
+    uint64_t offset = 0;
+    do {
+        Tm__Chunk chunk = TM__CHUNK__INIT;
+        code = read_piece(client, source, offset, &chunk.data);
+        if (code)
+            break;
+        chunk.has_data = true;
+        if (offset == 0)
+            TM_SET(&chunk, total, source->size);
+        offset += chunk.data.len;
+        TM_SET(&chunk, last, offset == source->size);
+        code = tmc__send(client, &TMC_REQUEST(UPLOAD, upload, &chunk));
+    } while (!code && offset < source->size);
+    return code;
+}
+
+static tmc_code attempt_upload(tmc_client *client, void *context)
+{
+    struct source *source = context;
+    Tm__Handle handle = TM__HANDLE__INIT;
+    handle.handle = source->handle;
+    tmc_code code = tmc__exchange(client, &TMC_REQUEST(LOOKUP, lookup, &handle), TM__REPLY__BODY_BLOB);
+    if (code != TMC_NOT_FOUND)
+        return code;
+
+    code = send_source(client, source);
+    if (!code)
+        code = tmc__receive(client);
+    if (!code)
+        code = tmc__expect(client, TM__REPLY__BODY_BLOB);
+    if (!code && strcmp(client->reply->blob->handle, source->handle) != 0)
+        return tmc__fail(client, TMC_BAD_INPUT, "%s changed while it was being read", source->name);
+    return code;
+}
+
+static tmc_code upload(tmc_client *client, struct source *source, char handle[TMC_HANDLE_SIZE])
+{
+    tmc_code code = hash_source(client, source);
+    if (!code)
+        code = tmc__persist(client, attempt_upload, source, INFINITY);
+    if (!code)
+        memcpy(handle, source->handle, TMC_HANDLE_SIZE);
+    return code;
+}
+
+static tmc_code copy_stream(tmc_client *client, int stream, struct source *copy)
+{
+    for (;;) {
+        tmc_code code = tmc__await(client, stream, POLLIN, INFINITY);
+        if (code)
+            return code;
+        ssize_t count = read(stream, copy->buffer, TM_MAX_CHUNK);
+        if (count == 0)
+            return TMC_OK;
+        if (count < 0 && (errno == EAGAIN || errno == EINTR))
+            continue;
+        if (count < 0)
+            return tmc__fail_errno(client, TMC_BAD_INPUT, "cannot read %s", copy->name);
+        if (!tmc__write_all(copy->fd, copy->buffer, (size_t)count))
+            return tmc__fail_errno(client, TMC_SYSTEM, "cannot copy %s to %s", copy->name, tmc__temporary_dir());
+        copy->size += (uint64_t)count;
+    }
+}
+
+static tmc_code upload_stream(tmc_client *client, int stream, struct source *copy, char handle[TMC_HANDLE_SIZE])
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/tmclient-XXXXXX", tmc__temporary_dir());
+    copy->fd = mkostemp(path, O_CLOEXEC);
+    if (copy->fd < 0)
+        return tmc__fail_errno(client, TMC_SYSTEM, "cannot make a file in %s", tmc__temporary_dir());
+    unlink(path);
+    tmc_code code = copy_stream(client, stream, copy);
+    if (!code)
+        code = upload(client, copy, handle);
+    close(copy->fd);
+    return code;
+}
+
+static tmc_code upload_descriptor(tmc_client *client, int fd, const char *name, char handle[TMC_HANDLE_SIZE])
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return tmc__fail_errno(client, TMC_BAD_INPUT, "cannot read %s", name);
+    struct source source = {.name = name, .fd = fd, .buffer = malloc(TM_MAX_CHUNK)};
+    if (!source.buffer)
+        return tmc__out_of_memory(client);
+
+    tmc_code code;
+    off_t start = lseek(fd, 0, SEEK_CUR);
+    if (S_ISREG(status.st_mode) && start >= 0 && start < status.st_size) {
+        source.start = start;
+        source.size = (uint64_t)(status.st_size - start);
+        code = upload(client, &source, handle);
+    } else {
+        code = upload_stream(client, fd, &source, handle);
+    }
+    free(source.buffer);
+    return code;
+}
+
+tmc_code tmc_upload_fd(tmc_client *client, int fd, char handle[TMC_HANDLE_SIZE])
+{
+    return upload_descriptor(client, fd, "the input", handle);
+}
+
+tmc_code tmc_upload_file(tmc_client *client, const char *path, char handle[TMC_HANDLE_SIZE])
+{
+    /* Without O_NONBLOCK, opening a named pipe would wait for its writer where nothing can interrupt. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0)
+        return tmc__fail_errno(client, TMC_BAD_INPUT, "cannot read %s", path);
+    tmc_code code = upload_descriptor(client, fd, path, handle);
+    close(fd);
+    return code;
+}
+
+tmc_code tmc_upload_memory(tmc_client *client, const void *bytes, size_t size, char handle[TMC_HANDLE_SIZE])
+{
+    return upload(client, &(struct source){.name = "the input", .memory = bytes, .fd = -1, .size = size}, handle);
+}

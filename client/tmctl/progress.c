@@ -1,0 +1,176 @@
+/* Epochs can end hundreds of times a second, so the bar is redrawn by the clock and not by the event. */
+#include "client/tmctl/progress.h"
+
+#include "client/tmctl/print.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <sys/param.h>
+#include <time.h>
+
+#define REDRAW_SECONDS 0.05
+
+enum { NARROWEST_BAR = 8, WIDEST_BAR = 30 };
+
+__attribute__((format(printf, 3, 4))) static void append(char *text, size_t size, const char *format, ...)
+{
+    size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + length, size - length, format, arguments);
+    va_end(arguments);
+}
+
+/* Each score that the event has, after a comma. */
+static void append_scores(const json_t *event, char *text, size_t size)
+{
+    static const char *const sets[] = {"validation", "test"};
+    for (size_t i = 0; i < sizeof sets / sizeof *sets; i++) {
+        const json_t *scores = json_object_get(event, sets[i]);
+        if (json_object_get(scores, "micro_f1"))
+            append(text, size, ", %s micro-F1 %.4f", sets[i], number_at(scores, "micro_f1"));
+        else if (json_object_get(scores, "accuracy"))
+            append(text, size, ", %s accuracy %.2f%%", sets[i], 100 * number_at(scores, "accuracy"));
+        else if (json_object_get(scores, "rmse"))
+            append(text, size, ", %s RMSE %.6g", sets[i], number_at(scores, "rmse"));
+    }
+}
+
+static void append_place(const json_t *event, const char *epoch, const char *step, char *text, size_t size)
+{
+    if (number_at(event, epoch) > 1 || number_at(event, step) > 0)
+        append(text, size, " at epoch %.0f, step %.0f", number_at(event, epoch), number_at(event, step));
+}
+
+bool describe_event(const json_t *event, char *text, size_t size)
+{
+    text[0] = '\0';
+    if (text_is(event, "event", "epoch")) {
+        append(text, size, "epoch %.0f/%.0f: %s", number_at(event, "epoch"), number_at(event, "epochs"),
+               seconds_in_words(number_at(event, "seconds")).text);
+        append_scores(event, text, size);
+    } else if (text_is(event, "event", "started")) {
+        append(text, size, "job %.0f started on %s", number_at(event, "job"), text_at(event, "device"));
+        append_place(event, "from_epoch", "from_step", text, size);
+    } else if (text_is(event, "event", "restart")) {
+        append(text, size, "restarted on %s", text_at(event, "device"));
+        append_place(event, "from_epoch", "from_step", text, size);
+        append(text, size, " after %s", text_at(event, "cause"));
+    } else if (text_is(event, "event", "yielded")) {
+        append(text, size, "paused");
+        append_place(event, "epoch", "step", text, size);
+        append(text, size, " to let another job run");
+    } else if (text_is(event, "event", "waiting")) {
+        append(text, size, "waiting for %s", text_at(event, "text"));
+    } else if (text_is(event, "event", "fault")) {
+        append(text, size, "%s", text_at(event, text_at(event, "message")[0] ? "message" : "cause"));
+    } else {
+        append(text, size, "%s", text_at(event, "text"));
+    }
+    return text[0] != '\0';
+}
+
+static double clock_seconds(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* The daemon's times are used, so that the estimate also holds for a watch that joins late. */
+static void advance(struct progress *progress, const json_t *event, double position, bool new_run)
+{
+    double stamp = number_at(event, "time_ms") / 1000;
+    progress->seconds = stamp > 0 ? stamp : clock_seconds(CLOCK_REALTIME);
+    progress->position = position;
+    if (number_at(event, "epochs") > 0)
+        progress->epochs = number_at(event, "epochs");
+    if (new_run) {
+        progress->first_position = position;
+        progress->first_seconds = progress->seconds;
+    }
+}
+
+static void draw_bar(struct progress *progress)
+{
+    double now = clock_seconds(CLOCK_MONOTONIC);
+    if (progress->epochs == 0 || (progress->drawn && now - progress->drawn_at < REDRAW_SECONDS))
+        return;
+
+    char caption[200] = "";
+    double covered = progress->position - progress->first_position;
+    double elapsed = progress->seconds - progress->first_seconds;
+    append(caption, sizeof caption, "epoch %u/%.0f%s", (unsigned)MIN(progress->position + 1, progress->epochs),
+           progress->epochs, progress->scores);
+    if (covered > 0 && elapsed > 0)
+        append(caption, sizeof caption, ", %s left",
+               seconds_in_words(MAX(1, (progress->epochs - progress->position) * elapsed / covered)).text);
+
+    /* A line that wrapped could not be redrawn. */
+    int room = terminal_columns(stderr) - 1;
+    int width = MAX(NARROWEST_BAR, MIN(WIDEST_BAR, room / 6));
+    char line[sizeof caption + WIDEST_BAR + 4] = "[";
+    for (int i = 0; i < width; i++)
+        line[i + 1] = i + 0.5 < width * progress->position / progress->epochs ? '#' : '.';
+    append(line, sizeof line, "] %s", caption);
+    fprintf(stderr, "\r%.*s\033[K", room, line);
+    progress->drawn = true;
+    progress->drawn_at = now;
+}
+
+void progress_clear(struct progress *progress)
+{
+    if (progress->drawn)
+        fputs("\r\033[K", stderr);
+    progress->drawn = false;
+}
+
+/* Returns whether the event is one that the bar stands for. */
+static bool track(struct progress *progress, const json_t *event)
+{
+    if (text_is(event, "event", "started") || text_is(event, "event", "restart"))
+        advance(progress, event, MAX(number_at(event, "from_epoch") - 1, 0), true);
+    if (text_is(event, "event", "progress")) {
+        double share = number_at(event, "step") / MAX(number_at(event, "steps"), 1);
+        if (number_at(event, "epoch") > 0)
+            advance(progress, event, number_at(event, "epoch") - 1 + share, false);
+        return true;
+    }
+    if (!text_is(event, "event", "epoch"))
+        return false;
+    advance(progress, event, number_at(event, "epoch"), false);
+    progress->scores[0] = '\0';
+    append_scores(event, progress->scores, sizeof progress->scores);
+    return true;
+}
+
+void progress_show(struct progress *progress, const json_t *event)
+{
+    char text[4096];
+    bool on_bar = track(progress, event) && is_interactive(stderr);
+    if (on_bar)
+        draw_bar(progress);
+    if ((on_bar && is_interactive(progress->stream)) || text_is(event, "event", "log") ||
+        (!progress->trains && text_is(event, "event", "started")) || !describe_event(event, text, sizeof text))
+        return;
+
+    progress_clear(progress);
+    bool trouble = text_is(event, "event", "warning") || text_is(event, "event", "fault");
+    if (trouble)
+        say_styled(stderr, STYLE_YELLOW, "%s: ", text_at(event, "event"));
+    say(trouble ? stderr : progress->stream, "%s\n", text);
+}
+
+void progress_summarize(const struct progress *progress, const json_t *done)
+{
+    char text[512] = "";
+    double epochs = number_at(done, "epochs"), restarts = number_at(done, "attempts") - 1;
+    if (epochs > 0 && number_at(done, "train_seconds") > 0)
+        append(text, sizeof text, ": %.0f epoch%s, %s of training on %s", epochs, epochs == 1 ? "" : "s",
+               seconds_in_words(number_at(done, "train_seconds")).text, text_at(done, "device"));
+    if (restarts > 0)
+        append(text, sizeof text, ", %.0f restart%s", restarts, restarts == 1 ? "" : "s");
+    append_scores(done, text, sizeof text);
+    say_styled(progress->stream, STYLE_GREEN, "job %.0f succeeded", number_at(done, "job"));
+    say(progress->stream, "%s\n", text);
+}

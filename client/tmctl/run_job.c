@@ -1,0 +1,242 @@
+/*
+ * The verbs that make a job or follow one. Ctrl-C cancels a job that this command made, and only ends the watch of any
+ * other. The done line is held back until the output has been saved, so a script that sees it can use the file.
+ */
+#include "client/tmctl/tmctl.h"
+
+#include "client/tmctl/print.h"
+#include "client/tmctl/progress.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+struct follower {
+    struct command *command;
+    bool owns_job; /* this command made it */
+    bool quiet;    /* shows only the end */
+    struct progress progress;
+    uint64_t seen;
+    bool detached;
+    json_t *done;
+};
+
+static int on_event(const char *text, void *context)
+{
+    struct follower *follower = context;
+    const char *const *given = follower->command->flags;
+    json_t *event = json_loads(text, JSON_ALLOW_NUL, NULL);
+    if (text_is(event, "event", "done")) {
+        follower->done = event;
+        return 0;
+    }
+    if (!follower->quiet && given[FLAG_JSON])
+        puts(text);
+    else if (!follower->quiet)
+        progress_show(&follower->progress, event);
+    follower->detached = given[FLAG_DETACH] && text_is(event, "event", "prepared");
+    json_decref(event);
+    bool unread = !flush_output() && !follower->owns_job;
+    return follower->detached || unread;
+}
+
+static tmc_code watch(struct follower *follower)
+{
+    struct command *command = follower->command;
+    tmc_code code = tmc_watch(command->client, command->job, &follower->seen, TMC_FOREVER, on_event, follower);
+    progress_clear(&follower->progress);
+    return code;
+}
+
+static tmc_code watch_or_cancel(struct follower *follower)
+{
+    struct command *command = follower->command;
+    tmc_code code = watch(follower);
+    if (code != TMC_INTERRUPTED)
+        return code;
+    if (follower->owns_job && caught_signal() == SIGINT) {
+        follower->detached = false;
+        command->flags[FLAG_DETACH] = NULL;
+        code = tmc_cancel(command->client, command->job);
+        if (code == TMC_INTERRUPTED) /* the signal came after the watch had stopped for its own reasons */
+            code = tmc_cancel(command->client, command->job);
+        return code ? code : watch(follower);
+    }
+    if (!caught_signal())
+        return TMC_OK;
+    if (command->flags[FLAG_LOCAL])
+        return code;
+    return complain(command, code, "stopped watching job %" PRIu64 ", which goes on; tmctl cancel %" PRIu64 " stops it",
+                    command->job, command->job);
+}
+
+static void tell_where_output_is(const struct command *command)
+{
+    const char *path = command->flags[FLAG_OUTPUT], *state_dir = command->flags[FLAG_STATE_DIR];
+    if (command->flags[FLAG_LOCAL] && !state_dir)
+        say(stderr, "the model was not saved; pass -o FILE to keep it\n");
+    else
+        say(stderr, "to save the result: tmctl fetch %" PRIu64 " -o %s%s%s\n", command->job, path ? path : "FILE",
+            state_dir ? " --local --state-dir " : "", state_dir ? state_dir : "");
+}
+
+static void announce_detached(const struct command *command)
+{
+    if (command->flags[FLAG_JSON])
+        return;
+    say(stdout, "%" PRIu64 "\n", command->job);
+    fflush(stdout);
+    say(stderr, "to follow the job: tmctl watch %" PRIu64 "\n", command->job);
+    tell_where_output_is(command);
+}
+
+static void announce_success(const struct follower *follower, bool has_output)
+{
+    const struct command *command = follower->command;
+    const char *path = command->flags[FLAG_OUTPUT];
+    if (follower->progress.trains)
+        progress_summarize(&follower->progress, follower->done);
+    fflush(stdout);
+    if (has_output && path && strcmp(path, "-") != 0)
+        say(follower->progress.stream, "saved %s (%s)\n", path,
+            bytes_in_words(number_at(follower->done, "output_bytes")).text);
+    else if (has_output && !path && output_kind(command) == OUTPUT_MODEL)
+        tell_where_output_is(command);
+}
+
+static void print_done(struct follower *follower, tmc_code code)
+{
+    struct command *command = follower->command;
+    if (code && !json_object_get(follower->done, "error")) {
+        const char *message = command->error[0] ? command->error : tmc_error(command->client);
+        json_object_set_new(follower->done, "error", json_text(message));
+        json_object_set_new(follower->done, "error_code", json_string(tmc_code_name(code)));
+    }
+    print_json(json_incref(follower->done));
+    command->ended_in_json = true;
+}
+
+static tmc_code follow(struct command *command, bool owns_job, bool quiet)
+{
+    const char *path = command->flags[FLAG_OUTPUT];
+    bool trains = output_kind(command) == OUTPUT_MODEL;
+    bool stdout_is_free = trains && !command->flags[FLAG_DETACH] && !(path && strcmp(path, "-") == 0);
+    struct follower follower = {command, owns_job, quiet,
+                                .progress = {.stream = stdout_is_free ? stdout : stderr, .trains = trains}};
+
+    tmc_code code = watch_or_cancel(&follower);
+    if (!code && follower.detached)
+        announce_detached(command);
+    if (!follower.done)
+        return code;
+
+    const char *handle = text_at(follower.done, "output");
+    bool has_output = owns_job && handle[0];
+    if (!code && has_output)
+        code = deliver_output(command, handle);
+    if (command->flags[FLAG_JSON])
+        print_done(&follower, code);
+    else if (!code)
+        announce_success(&follower, has_output);
+    json_decref(follower.done);
+    return code;
+}
+
+/* A file of such a name comes first. */
+static uint64_t job_named_by(const char *path)
+{
+    return strncmp(path, "job:", 4) == 0 && access(path, F_OK) != 0 ? parse_job_id(path + 4) : 0;
+}
+
+/* So that a slip in the last name is found before a daemon starts or a gigabyte is sent. */
+static tmc_code check_inputs(struct command *command)
+{
+    for (size_t i = 0; i < command->input_count; i++) {
+        const char *path = command->inputs[i].path;
+        if (strcmp(path, "-") != 0 && !job_named_by(path) && access(path, R_OK) != 0)
+            return complain(command, TMC_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+    }
+    return TMC_OK;
+}
+
+static tmc_code add_input(tmc_client *client, const struct input *input, tmc_request *request)
+{
+    char handle[TMC_HANDLE_SIZE];
+    bool from_stdin = strcmp(input->path, "-") == 0;
+    uint64_t job = job_named_by(input->path);
+    tmc_code code = from_stdin ? tmc_upload_fd(client, STDIN_FILENO, handle)
+                    : job      ? tmc_output(client, job, handle)
+                               : tmc_upload_file(client, input->path, handle);
+    if (!code)
+        tmc_request_input(request, input->role, handle, from_stdin ? "standard input" : input->path);
+    return code;
+}
+
+static tmc_code submit(struct command *command)
+{
+    tmc_request *request = tmc_request_new(command->verb->name);
+    for (int id = 0; id < TM_OPTION_COUNT; id++) {
+        if (tm_option_is_set(&command->options, id))
+            tmc_request_option(request, tm_option_table[id].name, tm_option_text(&command->options, id));
+    }
+    if (job_renders_json(command))
+        tmc_request_option(request, "json", "true");
+
+    tmc_code code = tmc_connect(command->client);
+    for (size_t i = 0; !code && i < command->input_count; i++)
+        code = add_input(command->client, &command->inputs[i], request);
+    if (!code)
+        code = tmc_submit(command->client, request, &command->job);
+    tmc_request_free(request);
+    return code == TMC_INTERRUPTED ? complain(command, code, "cancelled before a job was made") : code;
+}
+
+tmc_code run_job(struct command *command)
+{
+    tmc_code code = check_inputs(command);
+    if (!code)
+        code = check_output(command);
+    if (!code)
+        code = submit(command);
+    return code ? code : follow(command, true, false);
+}
+
+tmc_code run_retry(struct command *command)
+{
+    tmc_code code = check_output(command);
+    if (!code)
+        code = tmc_retry(command->client, command->job, command->flags[FLAG_DEVICE], &command->job);
+    return code ? code : follow(command, true, false);
+}
+
+tmc_code run_watch(struct command *command)
+{
+    return follow(command, false, false);
+}
+
+tmc_code run_wait(struct command *command)
+{
+    return follow(command, false, true);
+}
+
+tmc_code run_fetch(struct command *command)
+{
+    char handle[TMC_HANDLE_SIZE];
+    const char *path = command->flags[FLAG_OUTPUT];
+    tmc_code code = check_output(command);
+    if (!code)
+        code = tmc_wait(command->client, command->job, 0);
+    if (code == TMC_TIMEOUT)
+        return complain(command, TMC_FAILED, "job %" PRIu64 " has not ended; tmctl wait %" PRIu64 " waits for it",
+                        command->job, command->job);
+    if (!code)
+        code = tmc_output(command->client, command->job, handle);
+    if (!code)
+        code = deliver_output(command, handle);
+    if (!code && command->flags[FLAG_JSON])
+        print_json(
+            json_pack("{ss sI so}", "event", "fetched", "job", (json_int_t)command->job, "file", json_text(path)));
+    return code;
+}
