@@ -103,7 +103,7 @@ void open(tm_engine *engine)
         machine.allocate([&](Arena &arena) { return lay_out_machine(arena, rule); });
         upload(device, model.pool, engine->pool, rule.pool_words + rule.clause_words);
         if (model.convolutional())
-            upload(device, model.pixel_offsets.data, pixel_offsets(rule.machine).data(), rule.shape.pixel_features);
+            upload(device, model.pixel_offsets, pixel_offsets(rule.machine).data(), rule.shape.pixel_features);
         reset_state(device, machine.memory);
         device.finish();
     });

@@ -54,15 +54,6 @@ public:
     }
 
 private:
-    /* Checks a word's 32 literal indexes at once. */
-    DEVICE uint32_t checked_include(Word word, uint32_t include) const
-    {
-        const uint32_t real = tm_real_literals(&model.rule, word);
-        if (include & ~real)
-            in_bounds(Array::literals, model.first_feature(word) + 31 - __clz(include), model.rule.shape.features);
-        return include & real;
-    }
-
     /* Each lane ands the literals of its own words, at one operation for 32 examples. */
     template <class Clause>
     DEVICE CrispOutputs conjoin(const Clause &clause, const uint4 *tile) const
@@ -71,7 +62,7 @@ private:
         uint4 all = {ALL, ALL, ALL, ALL};
         clause.each_include([&](Word word, uint32_t include) {
             const uint4 *features = tile + model.first_feature(word);
-            for (uint32_t rest = checked_include(word, include); rest;) {
+            for (uint32_t rest = model.checked_literals(word, include); rest;) {
                 const uint4 feature = features[take_highest_bit(rest)];
                 all.x &= feature.x ^ flip, all.y &= feature.y ^ flip;
                 all.z &= feature.z ^ flip, all.w &= feature.w ^ flip;
@@ -87,7 +78,7 @@ private:
         const tm_rule *rule = &model.rule;
         uint4 misses = {};
         clause.each_include([&](Word word, uint32_t include) {
-            include = checked_include(word, include);
+            include = model.checked_literals(word, include);
             for (uint32_t owners = warp::ballot(include); owners;) {
                 const uint32_t owner = take_highest_bit(owners);
                 const uint32_t unflip = ~warp::from(owner, model.lane_flip());

@@ -82,7 +82,7 @@ private:
     DEVICE uint32_t append(const Clause &clause, uint32_t length, uint32_t first, uint32_t features, Entry entry)
     {
         clause.each_include([&](Word word, uint32_t include) {
-            uint32_t rest = include & features_from(word, first, features);
+            uint32_t rest = model.checked_literals(word, include) & features_from(word, first, features);
             const uint32_t through_mine = warp::running_sum(__popc(rest));
             for (uint32_t *end = list + length + through_mine; rest;)
                 *--end = 2 * entry(model.first_feature(word) + take_highest_bit(rest)) - model.lane_flip();
@@ -111,7 +111,7 @@ private:
                                                                 : x > feature - first_column_feature();
             misses += holds == list[i] % 2;
         }
-        return {corner_of(y, x), misses};
+        return {checked_corner(y, x), misses};
     }
 
     DEVICE uint32_t value_of(uint32_t patch) const

@@ -39,7 +39,7 @@ void lay_out_patches(Arena &arena, const tm_rule &rule, MachineMemory &memory)
     const tm_shape &shape = rule.shape;
     Model &model = memory.model;
 
-    model.pixel_offsets = {arena.take<uint32_t>(shape.pixel_features), shape.pixel_features};
+    model.pixel_offsets = arena.take<uint32_t>(shape.pixel_features);
     model.corners = ((shape.patch_rows - 1) * machine.width + shape.patch_columns - 1) * machine.stride + 1;
     for (uint32_t bit = 0; bit < 32; bit += machine.stride, model.strip_length++)
         model.strip_corners |= 1u << bit;

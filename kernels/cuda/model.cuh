@@ -39,8 +39,8 @@ struct Model {
     const uint32_t *pool;
 
     /* Convolution. A patch is never written out: its pixel lies at the patch's corner plus the pixel's offset. */
-    Checked<const uint32_t, Array::literals> pixel_offsets; /* [pixel_features] */
-    uint32_t corners;                                       /* one past the last patch's corner */
+    const uint32_t *pixel_offsets;        /* [pixel_features] */
+    uint32_t corners;                     /* one past the last patch's corner */
     uint32_t strip_corners, strip_length; /* the corners among 32 pixels of a row that start with one, and how many */
     uint32_t list_words;                  /* the room that a warp has to list a clause's literals */
     uint32_t *lists;                      /* [warps in the grid][list_words], or null: in the block */
@@ -60,6 +60,15 @@ struct Model {
     DEVICE uint32_t lane_flip() const
     {
         return -(lane() & rule.machine.negated);
+    }
+
+    /* Checks a word's 32 literal indexes at once, and returns the good ones. */
+    DEVICE uint32_t checked_literals(Word word, uint32_t include) const
+    {
+        const uint32_t real = tm_real_literals(&rule, word);
+        if (include & ~real)
+            in_bounds(Array::literals, first_feature(word) + 31 - __clz(include), rule.shape.features);
+        return include & real;
     }
 
     DEVICE uint32_t *list_of_warp(uint32_t *lists_in_block) const

@@ -14,12 +14,14 @@ public:
     {
         const uint32_t pixels = model.rule.shape.pixel_features, mine = model.first_feature(word);
         const uint32_t slot = word.first_in_slot, end = min(model.first_feature(slot + LANES), pixels);
-        const uint32_t corner = corner_of(row, column);
+        const uint32_t corner = checked_corner(row, column);
         uint32_t features = 0;
 
+#pragma unroll 2
         for (uint32_t first = model.first_feature(slot); first < end; first += LANES) {
             const uint32_t feature = first + lane();
-            const uint32_t gathered = warp::ballot(feature < pixels && pixel(corner + offset_of(feature)));
+            const uint32_t gathered =
+                warp::ballot(pixel(corner + offset_of(min(feature, pixels - 1))) & (feature < pixels));
             if (first == mine)
                 features = gathered;
         }
@@ -34,13 +36,17 @@ protected:
 
     DEVICE uint32_t corner_of(uint32_t patch_row, uint32_t patch_column) const
     {
-        const tm_machine &machine = model.rule.machine;
-        return Index<Array::patches>((patch_row * machine.width + patch_column) * machine.stride, model.corners);
+        return (patch_row * model.rule.machine.width + patch_column) * model.rule.machine.stride;
+    }
+
+    DEVICE uint32_t checked_corner(uint32_t patch_row, uint32_t patch_column) const
+    {
+        return Index<Array::patches>(corner_of(patch_row, patch_column), model.corners);
     }
 
     DEVICE uint32_t offset_of(uint32_t pixel_feature) const
     {
-        return __ldg(model.pixel_offsets.data + model.pixel_offsets.check(pixel_feature));
+        return __ldg(model.pixel_offsets + pixel_feature);
     }
 
     DEVICE uint32_t pixel(uint32_t bit) const

@@ -104,7 +104,8 @@ private:
         uint32_t *mine = negations ? clear_pixels() : set_pixels();
         uint32_t count = 0;
         clause.each_include([&](Word word, uint32_t include) {
-            uint32_t rest = include & features_from(word, 0, model.rule.shape.pixel_features);
+            uint32_t rest =
+                model.checked_literals(word, include) & features_from(word, 0, model.rule.shape.pixel_features);
             const uint32_t through_mine = warp::running_sum(__popc(rest), spacing);
             for (uint32_t *end = mine + count + through_mine; rest;)
                 *--end = offset_of(model.first_feature(word) + take_highest_bit(rest));
@@ -115,6 +116,10 @@ private:
 
         find_range(clause, model.rule.shape.pixel_features, model.rule.shape.patch_rows, top, rows);
         find_range(clause, first_column_feature(), model.rule.shape.patch_columns, left, columns);
+        /* The rectangle's last patch answers for all of them. */
+        if (!rows || !columns ||
+            !in_bounds(Array::patches, corner_of(top + rows - 1, left + columns - 1), model.corners))
+            rows = columns = 0;
         __syncwarp();
     }
 
@@ -192,8 +197,10 @@ private:
         };
 
         uint32_t match = model.strip_corners & low_bits((columns - start.x) * model.rule.machine.stride);
+#pragma unroll 2
         for (uint32_t i = lane() >> group_log; i < set_count; i += sharers)
             match &= pixels_at(set_pixels()[i]);
+#pragma unroll 2
         for (uint32_t i = lane() >> group_log; i < clear_count; i += sharers)
             match &= ~pixels_at(clear_pixels()[i]);
         for (uint32_t distance = group; distance < LANES; distance *= 2)
