@@ -26,7 +26,8 @@ target_link_libraries(tmclient-objects PRIVATE tm-proto PkgConfig::client_needs)
 add_library(tmclient SHARED $<TARGET_OBJECTS:tmclient-objects> $<TARGET_OBJECTS:tm-proto>)
 add_library(tmclient-static STATIC $<TARGET_OBJECTS:tmclient-objects> $<TARGET_OBJECTS:tm-proto>)
 target_link_libraries(tmclient PRIVATE PkgConfig::client_needs)
-target_link_libraries(tmclient-static PUBLIC PkgConfig::client_needs)
+target_link_libraries(tmclient-static PUBLIC
+    $<BUILD_INTERFACE:PkgConfig::client_needs> "$<INSTALL_INTERFACE:${client_needs_LIBRARIES}>")
 target_link_options(tmclient PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 set_target_properties(tmclient PROPERTIES
     SOVERSION 1 VERSION 1.0.0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
@@ -51,3 +52,19 @@ target_link_libraries(tmctl-verbs PUBLIC tmclient-static tm-options PkgConfig::t
 
 add_executable(tmctl tmctl/main.c)
 target_link_libraries(tmctl PRIVATE tmctl-verbs)
+
+add_executable(tmctl-manual tmctl/manual.c)
+target_link_libraries(tmctl-manual PRIVATE tmctl-verbs)
+set_target_properties(tmctl-manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_command(
+    OUTPUT tmctl.1 tmctl.bash
+    COMMAND tmctl-manual page > tmctl.1
+    COMMAND tmctl-manual completion > tmctl.bash
+    DEPENDS tmctl-manual)
+add_custom_target(manuals ALL DEPENDS tmctl.1 tmctl.bash)
+
+# Built here too, so that the warnings and the linter cover it.
+add_executable(tmclient-example example/xor.c)
+target_include_directories(tmclient-example PRIVATE .)
+target_link_libraries(tmclient-example PRIVATE tmclient)
+set_target_properties(tmclient-example PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -89,19 +89,21 @@ static tmc_code refuse_switch(struct command *command, const char *argument, con
 }
 
 /* Takes --name, --name=value, -T and -T800. A long name after one dash is a slip, not -s with the value "eed". */
-static tmc_code split_switch(struct command *command, const char *argument, struct switch_word *word)
+static bool split_switch(const struct verb *verb, const char *argument, struct switch_word *word)
 {
     bool is_long = argument[1] == '-';
     const char *text = argument + (is_long ? 2 : 1);
     size_t length = strcspn(text, "=");
-    struct switch_word whole = {.value = text[length] ? text + length + 1 : NULL};
-    snprintf(whole.name, sizeof whole.name, "%.*s", (int)length, text);
-    if (look_up(command->verb, &whole)) {
-        *word = whole;
-        return is_long || length == 1 ? TMC_OK : refuse_switch(command, argument, whole.name);
-    }
-    *word = (struct switch_word){.name = {text[0]}, .value = text + 1};
-    return !is_long && look_up(command->verb, word) ? TMC_OK : refuse_switch(command, argument, whole.name);
+    *word = (struct switch_word){.value = text[length] ? text + length + 1 : NULL};
+    snprintf(word->name, sizeof word->name, "%.*s", (int)length, text);
+    if (look_up(verb, word))
+        return is_long || length == 1;
+
+    struct switch_word letter = {.name = {text[0]}, .value = text + 1};
+    if (is_long || !look_up(verb, &letter))
+        return false;
+    *word = letter;
+    return true;
 }
 
 static tmc_code set_option(struct command *command, const struct switch_word *word)
@@ -110,7 +112,7 @@ static tmc_code set_option(struct command *command, const struct switch_word *wo
     enum tm_option_id id = option - tm_option_table;
     const char *value = word->value ? word->value : "true", *before = tm_option_text(&command->options, id);
     /* Elsewhere the last value wins, but someone who repeats a list means to add to it. */
-    if (before && option->type == TM_TYPE_TEXT && strstr(option->placeholder, ",...") && strcmp(before, value) != 0)
+    if (before && option->placeholder && strstr(option->placeholder, ",...") && strcmp(before, value) != 0)
         return complain(command, TMC_BAD_INPUT, "--%s is given twice; write one list, as in --%s %s,%s", option->name,
                         option->name, before, value);
     bool valid = tm_options_set(&command->options, word->name, value, command->error, sizeof command->error);
@@ -121,9 +123,8 @@ static tmc_code set_option(struct command *command, const struct switch_word *wo
 static tmc_code parse_switch(struct command *command, const char *argument, const char *next, bool *used_next)
 {
     struct switch_word word;
-    tmc_code code = split_switch(command, argument, &word);
-    if (code)
-        return code;
+    if (!split_switch(command->verb, argument, &word))
+        return refuse_switch(command, argument, word.name);
 
     const char *placeholder = word.flag ? word.flag->placeholder : word.option->placeholder;
     if (placeholder && !word.value && next && strncmp(next, "--", 2) != 0) {

@@ -12,17 +12,26 @@ const char operand_help[] =
     "DATA is a CSV, TSV, NumPy, IDX or LIBSVM file, gzipped or not. In place of any input, - reads "
     "standard input and job:ID takes what that job made.";
 
+static struct switch_entry make_entry(const char *group, const char *name, char letter, const char *placeholder)
+{
+    struct switch_entry entry = {.group = group, .name = name, .placeholder = placeholder};
+    char short_form[] = {'-', letter, ',', ' ', '\0'};
+    snprintf(entry.usage, sizeof entry.usage, "%s--%s%s%s", letter ? short_form : "", name, placeholder ? " " : "",
+             placeholder ? placeholder : "");
+    return entry;
+}
+
 static struct switch_entry flag_entry(enum flag_id id, const char *group)
 {
-    const struct flag *flag = &flags[id];
-    struct switch_entry entry = {group, id >= FIRST_COMMON_FLAG, flag->name, flag->letter, flag->placeholder, ""};
-    snprintf(entry.help, sizeof entry.help, "%s", flag->help);
+    struct switch_entry entry = make_entry(group, flags[id].name, flags[id].letter, flags[id].placeholder);
+    entry.common = id >= FIRST_COMMON_FLAG;
+    snprintf(entry.help, sizeof entry.help, "%s", flags[id].help);
     return entry;
 }
 
 static struct switch_entry option_entry(const struct tm_option *option, const char *group)
 {
-    struct switch_entry entry = {group, false, option->name, option->letter, option->placeholder, ""};
+    struct switch_entry entry = make_entry(group, option->name, option->letter, option->placeholder);
     if (option->fallback)
         snprintf(entry.help, sizeof entry.help, "%s (default %s)", option->help, option->fallback);
     else
@@ -80,9 +89,7 @@ static void print_heading(FILE *stream, const char *heading)
 
 static void print_entry(const struct switch_entry *entry)
 {
-    int column = entry->letter ? printf("  -%c, --%s", entry->letter, entry->name) : printf("  --%s", entry->name);
-    if (entry->placeholder)
-        column += printf(" %s", entry->placeholder);
+    int column = printf("  %s", entry->usage);
     if (column + 2 > HELP_COLUMN) {
         putchar('\n');
         column = 0;

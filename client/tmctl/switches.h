@@ -10,8 +10,8 @@ struct switch_entry {
     const char *group; /* the same pointer for all in one group */
     bool common;       /* every verb takes it */
     const char *name;
-    char letter;
     const char *placeholder;
+    char usage[64]; /* as in "-o, --output FILE" */
     char help[256]; /* with the default, if there is one */
 };
 

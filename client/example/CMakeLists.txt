@@ -1,0 +1,11 @@
+# A project of its own, which builds the example against the installed library.
+cmake_minimum_required(VERSION 3.22)
+project(xor LANGUAGES C)
+
+find_package(tmclient REQUIRED)
+
+add_executable(xor xor.c)
+target_link_libraries(xor PRIVATE tmclient::tmclient)
+
+add_executable(xor-static xor.c)
+target_link_libraries(xor-static PRIVATE tmclient::tmclient-static)
