@@ -53,6 +53,7 @@ find_package(Threads REQUIRED)
 
 add_subdirectory(kernels)
 add_subdirectory(proto)
+add_subdirectory(daemon)
 add_subdirectory(client)
 add_subdirectory(worker)
 

@@ -1,0 +1,73 @@
+/* Lines carry no time: the service manager adds it. */
+#include "daemon/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+void folder_flush(struct folder *folder, line_sink *sink, void *context)
+{
+    if (folder->repeats > 0) {
+        char line[64];
+        snprintf(line, sizeof line, "(the last line came %u more time%s)", folder->repeats,
+                 folder->repeats == 1 ? "" : "s");
+        sink(context, line);
+    }
+    folder->repeats = 0;
+    folder->last[0] = '\0';
+}
+
+void folder_add(struct folder *folder, const char *line, line_sink *sink, void *context)
+{
+    if (*line == '\0')
+        return;
+    if (strcmp(line, folder->last) == 0) {
+        folder->repeats++;
+        return;
+    }
+    folder_flush(folder, sink, context);
+    snprintf(folder->last, sizeof folder->last, "%s", line);
+    sink(context, line);
+}
+
+/* There is one standard error, so there is one of these. */
+static struct folder standard_error;
+
+static void print_line(void *context, const char *line)
+{
+    (void)context;
+    fprintf(stderr, "tmd: %s\n", line);
+}
+
+void log_line(const char *format, ...)
+{
+    char line[LOG_LINE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    for (unsigned char *at = (unsigned char *)line; *at; at++) {
+        if (*at < ' ' || *at == 0x7f)
+            *at = ' ';
+        else if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) /* the C1 controls */
+            at[0] = at[1] = ' ';
+    }
+    folder_add(&standard_error, line, print_line, NULL);
+}
+
+void log_flush(void)
+{
+    folder_flush(&standard_error, print_line, NULL);
+}
+
+struct size_text size_text(uint64_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 1024; unit++)
+        value /= 1024;
+    struct size_text result;
+    snprintf(result.text, sizeof result.text, "%.*f %s", unit > 0, value, units[unit]);
+    return result;
+}

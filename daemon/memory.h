@@ -1,0 +1,29 @@
+/*
+ * Allocation that cannot fail. tmd bounds what it keeps, and its journal makes a restart harmless, so running out of
+ * memory ends the process instead of adding a path that no test could reach to every function.
+ */
+#ifndef TM_DAEMON_MEMORY_H
+#define TM_DAEMON_MEMORY_H
+
+#include <protobuf-c/protobuf-c.h>
+#include <stddef.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Passes on what an allocator returned, unless that is NULL. */
+void *must(void *memory) __attribute__((returns_nonnull));
+
+/* Zeroed. */
+void *allocate(size_t size) __attribute__((returns_nonnull));
+
+/* Frees *slot and stores a copy of `text`, which may be NULL. */
+void replace_text(char **slot, const char *text);
+void replace_bytes(ProtobufCBinaryData *slot, ProtobufCBinaryData bytes);
+
+/* The caller frees `data`. */
+ProtobufCBinaryData pack_message(const ProtobufCMessage *message);
+
+/* A deep copy, for tm_message_free, or NULL if the decoder would refuse the message. */
+void *copy_message(const ProtobufCMessage *message);
+
+#endif

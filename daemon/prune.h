@@ -1,0 +1,13 @@
+/* Keeps the state folder from growing for ever. Nothing is pruned that is in use, or younger than keep_at_least. */
+#ifndef TM_DAEMON_PRUNE_H
+#define TM_DAEMON_PRUNE_H
+
+#include "daemon/service.h"
+
+/* Removes each user's ended jobs and unused files, oldest first, by age, number and size. */
+void prune(struct service *service);
+
+/* Whether `bytes` more fit the user's quota, after removing unused files if that is what it takes. */
+bool prune_for_room(struct service *service, struct user *user, uint64_t bytes, struct refusal *why);
+
+#endif

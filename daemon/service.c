@@ -1,0 +1,207 @@
+/* Start-up, the clock, and shutdown. Whatever depends on time passing is checked on one tick, not on timers of its own.
+ */
+#include "daemon/service.h"
+
+#include "daemon/attempt.h"
+#include "daemon/dispatch.h"
+#include "daemon/lifecycle.h"
+#include "daemon/memory.h"
+#include "daemon/prune.h"
+#include "daemon/record.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define TICK_MS 100
+#define TIDY_MS 1000
+#define CHECKPOINT_DEADLINE_MS 3500
+#define EXIT_DEADLINE_MS 4500
+
+static void interrupt_attempts(struct service *service, bool let_checkpoint)
+{
+    for (struct attempt *attempt = TAILQ_FIRST(&service->attempts), *next; attempt; attempt = next) {
+        next = TAILQ_NEXT(attempt, link);
+        if (let_checkpoint)
+            attempt_stop(attempt);
+        else
+            attempt_abort(attempt);
+    }
+}
+
+void service_stop(struct service *service, const char *reason)
+{
+    if (service->stopping)
+        return;
+    log_line("stopping: %s", reason);
+    service->stopping = true;
+    service->stopping_at = uv_now(&service->loop);
+    listener_close(&service->listener);
+    health_abandon_tests(service);
+    interrupt_attempts(service, true);
+}
+
+/* Whatever misses the deadlines is lost as it would be to SIGKILL, which is safe. */
+static void continue_stopping(struct service *service)
+{
+    uint64_t elapsed = uv_now(&service->loop) - service->stopping_at;
+    if (elapsed >= EXIT_DEADLINE_MS) {
+        log_line("stopped without waiting for the disk or a worker");
+        _exit(EXIT_SUCCESS);
+    }
+    if (elapsed >= CHECKPOINT_DEADLINE_MS)
+        interrupt_attempts(service, false);
+    workers_dismiss_idle(&service->workers, NO_DEVICE, 0);
+    if (!TAILQ_EMPTY(&service->attempts))
+        return;
+    listener_hang_up(&service->listener);
+    if (service->workers.count == 0 && service->listener.count == 0 && disk_is_idle(service->disk))
+        uv_stop(&service->loop);
+}
+
+static void on_before_sleep(uv_prepare_t *prepare)
+{
+    struct service *service = prepare->data;
+    if (service->stopping)
+        continue_stopping(service);
+    else if (service->dispatch_due)
+        dispatch(service);
+    if (service->listener.count > 0 || service->jobs.open > 0)
+        service->busy_at = uv_now(&service->loop);
+    disk_flush(service->disk);
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    struct service *service = timer->data;
+    uint64_t now = uv_now(&service->loop);
+    if (service->stopping)
+        return;
+    users_fade_usage(&service->users, now - service->ticked_at);
+    service->ticked_at = now;
+    attempts_supervise(service);
+    health_tick(service);
+    listener_drop_stalled(&service->listener);
+    workers_dismiss_idle(&service->workers, NO_DEVICE, service->config.worker_idle);
+
+    bool tidy = now - service->tidied_at >= TIDY_MS;
+    if (tidy) {
+        service->tidied_at = now;
+        record_retry_failed(service);
+        prune(service);
+    }
+    if (tidy || service->jobs.open > 0)
+        devices_survey(&service->devices);
+    service->dispatch_due |= service->jobs.open > 0;
+    if (service->config.idle_exit && service->listener.count == 0 && service->jobs.open == 0 &&
+        now - service->busy_at >= service->config.idle_exit)
+        service_stop(service, "idle");
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    service_stop(handle->data, number == SIGINT ? "SIGINT" : "SIGTERM");
+}
+
+static void on_lifeline(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    uv_poll_stop(poll);
+    service_stop(poll->data, "the command that started it has ended");
+}
+
+static bool start_handles(struct service *service)
+{
+    static const int signals[] = {SIGTERM, SIGINT};
+    uv_loop_t *loop = &service->loop;
+    service->ticker.data = service->before_sleep.data = service->lifeline.data = service;
+    uv_timer_init(loop, &service->ticker);
+    uv_timer_start(&service->ticker, on_tick, TICK_MS, TICK_MS);
+    uv_prepare_init(loop, &service->before_sleep);
+    uv_prepare_start(&service->before_sleep, on_before_sleep);
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        service->signals[i].data = service;
+        uv_signal_init(loop, &service->signals[i]);
+        uv_signal_start(&service->signals[i], on_signal, signals[i]);
+    }
+    int lifeline = service->config.lifeline_fd;
+    return lifeline < 0 || (uv_poll_init(loop, &service->lifeline, lifeline) == 0 &&
+                            uv_poll_start(&service->lifeline, UV_READABLE, on_lifeline) == 0);
+}
+
+static int report_failure(const char *what, int status)
+{
+    log_line("%s: %s", what, status == -EWOULDBLOCK ? "another tmd is using it" : strerror(-status));
+    return status == -EWOULDBLOCK ? EXIT_ALREADY_RUNNING : EXIT_FAILURE;
+}
+
+static bool open_state(struct service *service, char *why, size_t why_size)
+{
+    if (!getcwd(service->config.state_dir, sizeof service->config.state_dir))
+        service->config.state_dir[0] = '\0';
+    char path[CONFIG_TEXT + 16];
+    snprintf(path, sizeof path, "%s/jobs.db", service->config.state_dir);
+    if (!(service->journal = journal_open(path, why, why_size)))
+        return false;
+    service->disk = service->spool.disk = disk_start(&service->loop, service->journal);
+    cache_init(&service->cache, &service->spool, service->config.cache_bytes);
+    if (!devices_find(&service->devices, service->disk, &service->config, why, why_size))
+        return false;
+    int status = spool_load(&service->users);
+    if (status == 0)
+        status = record_load_jobs(service);
+    if (status < 0)
+        snprintf(why, why_size, "%s cannot be read: %s", service->config.state_dir, strerror(-status));
+    return status == 0;
+}
+
+static int start(struct service *service)
+{
+    const struct config *config = &service->config;
+    char why[2 * CONFIG_TEXT];
+    TAILQ_INIT(&service->attempts);
+    int status = uv_loop_init(&service->loop);
+    if (status < 0)
+        return report_failure("the event loop", status);
+    if (!start_handles(service))
+        return report_failure("--lifeline-fd", -EBADF);
+    if (!workers_init(&service->workers, &service->loop, config, &service->devices, why, sizeof why)) {
+        log_line("%s", why);
+        return EXIT_FAILURE;
+    }
+    service->workers.on_idle_failure = health_hear_idle_failure;
+    service->workers.context = service;
+    if ((status = listener_bind(&service->listener, service)) < 0)
+        return report_failure(config->socket, status);
+
+    int exit_status = EXIT_FAILURE;
+    if ((status = store_enter(config->state_dir)) < 0)
+        exit_status = report_failure(config->state_dir, status);
+    else if (!open_state(service, why, sizeof why))
+        log_line("%s", why);
+    else if ((status = listener_open(&service->listener)) < 0)
+        exit_status = report_failure(config->socket, status);
+    else
+        return EXIT_SUCCESS;
+    listener_close(&service->listener);
+    return exit_status;
+}
+
+int service_run(struct service *service)
+{
+    int status = start(service);
+    if (status != EXIT_SUCCESS)
+        return status;
+    uv_update_time(&service->loop);
+    service->started_at = service->ticked_at = service->busy_at = uv_now(&service->loop);
+    jobs_resume(service);
+    log_line("version %s listens on %s, with %u cores, %d GPUs and %llu unfinished jobs", TM_VERSION,
+             service->config.socket, service->devices.all[HOST].slots, service->devices.count - 1,
+             (unsigned long long)service->jobs.open);
+    uv_run(&service->loop, UV_RUN_DEFAULT);
+    disk_stop(service->disk);
+    journal_close(service->journal);
+    log_flush();
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,57 @@
+/*
+ * The state folder, which only tmd's own account can enter:
+ *
+ *     lock                     held for as long as tmd runs
+ *     jobs.db                  the journal
+ *     spool/UID-HANDLE         uploads and outputs
+ *     checkpoints/JOB.new|old  a job's last two
+ *     scratch/tmd-SERIAL       files being written, and prepared sets; emptied at start-up
+ *
+ * A file gets its name in spool/ or checkpoints/ only once it is whole and synced. No name comes from a client.
+ * Except for the naming functions these calls block, so the loop leaves them to disk.h. They return a descriptor or 0,
+ * or a negative errno.
+ */
+#ifndef TM_DAEMON_STORE_H
+#define TM_DAEMON_STORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+/* Relative to the state folder, which is tmd's working directory. */
+struct path {
+    char text[64];
+};
+
+/* Takes a lock that lasts as long as the process, or returns -EWOULDBLOCK if another keeps it. */
+int store_lock(const char *path);
+
+/* Makes the folder if need be, locks it, moves into it and empties scratch/. */
+int store_enter(const char *folder);
+
+/* Like mkdir -p. */
+int store_make_folders(const char *path, mode_t mode);
+
+struct path store_blob_path(uid_t uid, const char *handle);
+struct path store_checkpoint_path(uint64_t job, bool newer);
+struct path store_scratch_path(uint64_t serial);
+
+int store_create(struct path path);
+int store_open(struct path path);
+
+/* Renames, and syncs the folder of `to`. */
+int store_publish(struct path from, struct path to);
+
+/* Makes `from` the job's newer checkpoint, and the one that was the older. */
+int store_add_checkpoint(uint64_t job, struct path from);
+void store_share_checkpoints(uint64_t from_job, uint64_t to_job);
+void store_remove_checkpoints(uint64_t job);
+
+typedef void blob_visitor(void *context, uid_t uid, const char *handle, const struct stat *status);
+int store_list_blobs(blob_visitor *visit, void *context);
+
+/* Removes the checkpoints of jobs that `is_wanted` does not know: tmd may have died just before it would have. */
+int store_sweep_checkpoints(bool (*is_wanted)(void *context, uint64_t job), void *context);
+
+#endif

@@ -1,0 +1,26 @@
+/* What tmd reads in a submit: whether it is well formed, where it may run, and which other work it is the same as. */
+#ifndef TM_DAEMON_WORK_H
+#define TM_DAEMON_WORK_H
+
+#include "daemon/refusal.h"
+#include "proto/options.h"
+
+#include <xxhash.h>
+
+#define MAX_INPUTS 8u
+#define MAX_TOKEN 64u
+#define MAX_SUBMIT_BYTES (192u << 10)
+
+struct work {
+    XXH128_hash_t identity; /* of the kind, the options and the inputs' content, in whatever order they came */
+    XXH128_hash_t data_key; /* of just those that shape the prepared set */
+    struct tm_device_value want;
+    unsigned threads; /* 0 unless the user chose */
+    bool uses_device;
+    bool injects;
+};
+
+/* Pure. On failure leaves `work` zero. */
+bool work_read(const Tm__Submit *submit, struct work *work, struct refusal *why);
+
+#endif
