@@ -72,6 +72,9 @@ bool model_read(struct model *model, int descriptor, struct model_error *error);
 /* Replaces the contents of the file behind `descriptor`. Returns 0 or an errno. */
 int model_write(const struct model *model, int descriptor);
 
+/* By enum tm_kind and enum tm_task, as the file and the options spell them. */
+extern const char *const model_kind_names[], *const model_task_names[];
+
 /* A machine's settings as the file holds them, and back. */
 json_t *model_machine_to_json(const struct tm_machine *machine);
 bool model_machine_from_json(const json_t *object, struct tm_machine *machine, struct model_error *error);

@@ -12,15 +12,15 @@ struct setting {
     const char *const *words; /* a WORD's spellings, by the value of its enum */
 };
 
-static const char *const kinds[] = {"classic", "coalesced", "fuzzy", NULL};
-static const char *const tasks[] = {"classify", "multilabel", "regress", NULL};
+const char *const model_kind_names[] = {"classic", "coalesced", "fuzzy", NULL};
+const char *const model_task_names[] = {"classify", "multilabel", "regress", NULL};
 
 _Static_assert(sizeof(enum tm_kind) == sizeof(uint32_t) && sizeof(enum tm_task) == sizeof(uint32_t),
                "a WORD is stored like a COUNT");
 
 #define FIELD(name, form) #name, form, offsetof(struct tm_machine, name)
 static const struct setting settings[] = {
-    {FIELD(kind, WORD), kinds},       {FIELD(task, WORD), tasks},         {FIELD(outputs, COUNT), NULL},
+    {FIELD(kind, WORD), model_kind_names},       {FIELD(task, WORD), model_task_names},         {FIELD(outputs, COUNT), NULL},
     {FIELD(clauses, COUNT), NULL},    {FIELD(height, COUNT), NULL},       {FIELD(width, COUNT), NULL},
     {FIELD(channels, COUNT), NULL},   {FIELD(patch_height, COUNT), NULL}, {FIELD(patch_width, COUNT), NULL},
     {FIELD(stride, COUNT), NULL},     {FIELD(position, FLAG), NULL},      {FIELD(negated, FLAG), NULL},

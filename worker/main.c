@@ -1,0 +1,142 @@
+/*
+ * tm-worker: leased by tmd to one user and one device, it runs that user's tasks one after another until the channel
+ * closes. proto/worker.proto has the conversation.
+ */
+#include "worker/confine.h"
+#include "worker/inputs.h"
+#include "worker/kinds.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static const struct kind {
+    void (*prepare)(struct job *job);
+    void (*run)(struct job *job);
+} kinds[TM_JOB_KIND_COUNT] = {
+    [TM_JOB_TRAIN] = {train_prepare, train_run},
+    [TM_JOB_PREDICT] = {predict_prepare, predict_run},
+    [TM_JOB_EVAL] = {eval_prepare, eval_run},
+    [TM_JOB_INSPECT] = {inspect_prepare, NULL},
+};
+
+static bool read_options(struct job *job)
+{
+    const Tm__Task *task = job->task;
+    char why[512];
+    enum tm_job_kind kind;
+    if (!task->kind || !tm_job_kind_find(task->kind, &kind) || !kinds[kind].prepare)
+        return job_refuse(job, "this tm-worker does not know that kind of job");
+
+    tm_options_init(&job->options, kind);
+    for (size_t n = 0; n < task->n_options; n++)
+        if (!tm_options_set(&job->options, task->options[n]->name, task->options[n]->value, why, sizeof why))
+            return job_refuse(job, "%s", why);
+    return tm_options_check(&job->options, why, sizeof why) || job_refuse(job, "%s", why);
+}
+
+static void run_stage(struct job *job)
+{
+    if (job->task->stage == TM__TASK__STAGE__SELF_TEST) {
+        self_test_run(job);
+        return;
+    }
+    if (!read_options(job))
+        return;
+    const struct kind *kind = &kinds[job->options.kind];
+    if (job->task->stage == TM__TASK__STAGE__PREPARE)
+        kind->prepare(job);
+    else if (kind->run)
+        kind->run(job);
+    else
+        job_fail(TM__FAILURE__KIND__INTERNAL, "a job of this kind has nothing to run on a device");
+}
+
+/* `job` comes with what lasts for the whole lease. */
+static void run_task(struct job job, const Tm__Task *task, const struct tm_descriptors *descriptors)
+{
+    if (task->n_files != descriptors->count)
+        job_fail(TM__FAILURE__KIND__INTERNAL, "a task came without its descriptors");
+    job.task = task;
+    job.descriptors = descriptors;
+    job.threads = task->threads ? task->threads : 1;
+    const int spare = job_file(&job, TM__FILE__USE__CHECKPOINT_SPARE, 0).fd;
+    job.checkpoint_spare = spare < 0 ? -1 : dup(spare);
+
+    run_stage(&job);
+    if (job.checkpoint_spare >= 0)
+        close(job.checkpoint_spare);
+}
+
+static void serve(enum tm_device device)
+{
+    struct warm warm = {0};
+    const struct job lease = {.device = device, .warm = &warm, .pulse = pulse_start()};
+    struct tm_descriptors descriptors;
+    for (Tm__Order *order; (order = tm_channel_receive(TM_WORKER_CHANNEL, &tm__order__descriptor, &descriptors));) {
+        if (order->body_case == TM__ORDER__BODY_TASK)
+            run_task(lease, order->task, &descriptors);
+        tm_descriptors_close(&descriptors);
+        tm_message_free(order);
+    }
+    pulse_stop(lease.pulse);
+    warm_free(&warm);
+}
+
+static enum tm_device take_lease(void)
+{
+    Tm__Order *order = tm_channel_receive(TM_WORKER_CHANNEL, &tm__order__descriptor, NULL);
+    if (!order)
+        exit(EXIT_FAILURE);
+    if (order->body_case != TM__ORDER__BODY_LEASE || strcmp(order->lease->version, TM_VERSION) != 0)
+        job_fail(TM__FAILURE__KIND__INTERNAL, "tm-worker %s is not of the same release as tmd: restart tmd", TM_VERSION);
+    const bool gpu = order->lease->gpu;
+    tm_message_free(order);
+
+    const char *step = confine(gpu);
+    if (step)
+        job_fail(TM__FAILURE__KIND__INTERNAL, "the worker cannot confine itself: %s: %s", step, strerror(errno));
+    if (gpu)
+        self_test_wake_gpu();
+
+    Tm__Empty nothing = TM__EMPTY__INIT;
+    job_send(&REPORT(READY, ready, &nothing));
+    return gpu ? TM_GPU : TM_CPU;
+}
+
+static bool has_channel(void)
+{
+    int type = 0;
+    socklen_t size = sizeof type;
+    return getsockopt(TM_WORKER_CHANNEL, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+}
+
+static void *allocate_for_json(size_t size)
+{
+    void *memory = malloc(size);
+    if (!memory)
+        job_fail_memory();
+    return memory;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && strcmp(argv[1], "--version") == 0) {
+        puts("tm-worker " TM_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (argc > 1 || !has_channel()) {
+        fputs("tm-worker is started by tmd, and is of no use alone. To train a model, see tmctl --help.\n", stderr);
+        return 2;
+    }
+    /* A write that fails must return its cause, which the job then reports. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    json_set_alloc_funcs(allocate_for_json, free);
+
+    serve(take_lease());
+    return EXIT_SUCCESS;
+}
