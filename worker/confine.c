@@ -115,9 +115,18 @@ static bool restrict_files(bool gpu)
 static int add_refusals(scmp_filter_ctx filter)
 {
     static const int never[] = {
-        SCMP_SYS(connect),  SCMP_SYS(io_uring_setup),    SCMP_SYS(execve),           SCMP_SYS(execveat),
-        SCMP_SYS(tkill),    SCMP_SYS(pidfd_open),        SCMP_SYS(pidfd_send_signal), SCMP_SYS(process_vm_readv),
-        SCMP_SYS(truncate), SCMP_SYS(process_vm_writev), SCMP_SYS(chmod),            SCMP_SYS(fchmodat),
+        SCMP_SYS(connect),
+        SCMP_SYS(io_uring_setup),
+        SCMP_SYS(execve),
+        SCMP_SYS(execveat),
+        SCMP_SYS(tkill),
+        SCMP_SYS(pidfd_open),
+        SCMP_SYS(pidfd_send_signal),
+        SCMP_SYS(process_vm_readv),
+        SCMP_SYS(truncate),
+        SCMP_SYS(process_vm_writev),
+        SCMP_SYS(chmod),
+        SCMP_SYS(fchmodat),
 #ifndef __SANITIZE_ADDRESS__
         SCMP_SYS(ptrace), /* the leak checker stops threads with it */
 #endif

@@ -24,8 +24,14 @@ static void show_figures(FILE *page, const struct metrics *metrics, const json_t
     static const struct {
         const char *key, *title;
     } known[] = {
-        {"accuracy", "accuracy"}, {"balanced_accuracy", "balanced accuracy"}, {"micro_f1", "micro-F1"},
-        {"macro_f1", "macro-F1"}, {"exact_match", "exact match"}, {"rmse", "RMSE"}, {"mae", "MAE"}, {"r2", "R²"},
+        {"accuracy", "accuracy"},
+        {"balanced_accuracy", "balanced accuracy"},
+        {"micro_f1", "micro-F1"},
+        {"macro_f1", "macro-F1"},
+        {"exact_match", "exact match"},
+        {"rmse", "RMSE"},
+        {"mae", "MAE"},
+        {"r2", "R²"},
     };
     fprintf(page, "%-19s%u\n", "rows", metrics->rows);
     for (size_t n = 0; n < sizeof known / sizeof *known; n++) {
@@ -49,11 +55,13 @@ static void show_outputs(FILE *page, const struct metrics *metrics)
 {
     const struct tm_target *target = metrics->target;
     const int width = widest_name(target, (int)strlen("class"));
-    fprintf(page, "\n%-*s  precision  recall      F1      rows\n", width, target->task == TM_CLASSIFY ? "class" : "label");
+    fprintf(page, "\n%-*s  precision  recall      F1      rows\n", width,
+            target->task == TM_CLASSIFY ? "class" : "label");
     for (uint32_t k = 0; k < target->outputs; k++) {
         const struct rates rates = metrics_rates(metrics->outputs[k]);
         text_show(page, target->names[k], width);
-        fprintf(page, "  %9.4f  %6.4f  %6.4f  %8u\n", rates.precision, rates.recall, rates.f1, metrics->outputs[k].actual);
+        fprintf(page, "  %9.4f  %6.4f  %6.4f  %8u\n", rates.precision, rates.recall, rates.f1,
+                metrics->outputs[k].actual);
     }
 }
 

@@ -75,7 +75,8 @@ static const char *form_of(const struct model *model)
 static void show_model(FILE *page, const struct model *model, struct census census)
 {
     const struct tm_machine *machine = &model->machine;
-    fprintf(page, "form        %s, with %s weights\nsettings    ", form_of(model), model->refit.table ? "refitted" : "counted");
+    fprintf(page, "form        %s, with %s weights\nsettings    ", form_of(model),
+            model->refit.table ? "refitted" : "counted");
     settings_show_machine(page, machine);
     fprintf(page, "\nepochs      %u", model->epochs);
     if (model->checkpoint)
@@ -97,7 +98,8 @@ static json_t *if_short(json_t *list, size_t most)
 
 void inspect_prepare(struct job *job)
 {
-    static const char *const titles[] = {[TM_CLASSIFY] = "classes", [TM_MULTILABEL] = "labels", [TM_REGRESS] = "target"};
+    static const char *const titles[] = {
+        [TM_CLASSIFY] = "classes", [TM_MULTILABEL] = "labels", [TM_REGRESS] = "target"};
     const struct tm_encoder *encoder = NULL;
     const struct model *model = inputs_model(job, &encoder);
     if (!model)
@@ -112,9 +114,9 @@ void inspect_prepare(struct job *job)
                                model_machine_to_json(&model->machine), "recipe", model->recipe, "epochs",
                                (json_int_t)model->epochs, "refit", model->refit.table != NULL, "history",
                                model->epochs <= MOST_EPOCHS_IN_RESULT ? model->history : NULL, "classes",
-                               if_short(outputs, MOST_NAMES_IN_RESULT), "columns", if_short(columns, MOST_NAMES_IN_RESULT),
-                               "literals", (json_int_t)model->shape.literals, "empty_clauses", (json_int_t)census.empty,
-                               "mean_literals", census.mean_literals);
+                               if_short(outputs, MOST_NAMES_IN_RESULT), "columns",
+                               if_short(columns, MOST_NAMES_IN_RESULT), "literals", (json_int_t)model->shape.literals,
+                               "empty_clauses", (json_int_t)census.empty, "mean_literals", census.mean_literals);
     json_decref(outputs);
     json_decref(columns);
     job_finish(job, result);

@@ -16,7 +16,8 @@ static struct job_file find_file(const struct job *job, Tm__File__Use use, const
     for (size_t n = 0; n < job->task->n_files; n++) {
         const Tm__File *file = job->task->files[n];
         if (file->use == use && (!role || (file->role && strcmp(file->role, role) == 0)) && nth-- == 0)
-            return (struct job_file){job->descriptors->fds[n], file->name && *file->name ? file->name : role, file->handle};
+            return (struct job_file){job->descriptors->fds[n], file->name && *file->name ? file->name : role,
+                                     file->handle};
     }
     return (struct job_file){.fd = -1};
 }

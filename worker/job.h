@@ -57,7 +57,7 @@ void job_take_orders(struct job *job, bool wait);
 /* Any thread may send. The worker exits if tmd has gone. */
 void job_send(const Tm__Report *report);
 
-#define REPORT(CASE, field, message) \
+#define REPORT(CASE, field, message)                                                                                   \
     ((Tm__Report){PROTOBUF_C_MESSAGE_INIT(&tm__report__descriptor), TM__REPORT__BODY_##CASE, {.field = (message)}})
 
 /* The engine counts epochs from 0, and the wire from 1. */

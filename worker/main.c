@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -92,7 +93,8 @@ static enum tm_device take_lease(void)
     if (!order)
         exit(EXIT_FAILURE);
     if (order->body_case != TM__ORDER__BODY_LEASE || strcmp(order->lease->version, TM_VERSION) != 0)
-        job_fail(TM__FAILURE__KIND__INTERNAL, "tm-worker %s is not of the same release as tmd: restart tmd", TM_VERSION);
+        job_fail(TM__FAILURE__KIND__INTERNAL, "tm-worker %s is not of the same release as tmd: restart tmd",
+                 TM_VERSION);
     const bool gpu = order->lease->gpu;
     tm_message_free(order);
 
@@ -132,6 +134,8 @@ int main(int argc, char **argv)
         fputs("tm-worker is started by tmd, and is of no use alone. To train a model, see tmctl --help.\n", stderr);
         return 2;
     }
+    /* If tmd died before this call, the closed channel ends the worker instead. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     /* A write that fails must return its cause, which the job then reports. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -142,7 +142,8 @@ static void write_array_header(FILE *stream, uint32_t rows, uint32_t columns)
 {
     static const char opening[10] = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, 118, 0};
     char header[118];
-    (void)snprintf(header, sizeof header, "{'descr': '|u1', 'fortran_order': False, 'shape': (%u, %u), }", rows, columns);
+    (void)snprintf(header, sizeof header, "{'descr': '|u1', 'fortran_order': False, 'shape': (%u, %u), }", rows,
+                   columns);
     fwrite(opening, 1, sizeof opening, stream);
     fprintf(stream, "%-*s\n", (int)sizeof header - 1, header);
 }
@@ -153,7 +154,8 @@ static void write_clause_outputs(struct runner *runner, struct tm_set *set, uint
     const struct tm_shape *shape = &runner->model->shape;
     uint8_t *outputs = job_allocate(runner_outputs_chunk(shape, 0, rows), shape->all_clauses);
     write_array_header(job_output(job), rows, shape->all_clauses);
-    for (uint32_t first = 0, count; (count = runner_outputs_chunk(shape, first, rows)) && may_go_on(job); first += count) {
+    for (uint32_t first = 0, count; (count = runner_outputs_chunk(shape, first, rows)) && may_go_on(job);
+         first += count) {
         runner_check(runner, tm_engine_clause_outputs(runner->engine, set, first, count, outputs));
         if (fwrite(outputs, shape->all_clauses, count, job_output(job)) < count)
             break;

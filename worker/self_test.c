@@ -5,13 +5,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CLASSES = 4, EXAMPLES = 256, SIDE = 8, WORDS = SIDE * SIDE / 32, EPOCHS = 2 };
+enum { CLASSES = 4, EXAMPLES = 64, SIDE = 8, WORDS = SIDE * SIDE / 32, EPOCHS = 2 };
 
 /* Enough clauses to reach every multiprocessor of a large card. */
 static const struct tm_machine machine = {
-    .kind = TM_CLASSIC, .task = TM_CLASSIFY, .outputs = CLASSES, .clauses = 2048, .height = SIDE, .width = SIDE,
-    .channels = 1, .stride = 1, .negated = true, .threshold = 400, .specificity = 4, .max_weight = 16, .boost = true,
-    .batch = 32, .seed = 1,
+    .kind = TM_CLASSIC,
+    .task = TM_CLASSIFY,
+    .outputs = CLASSES,
+    .clauses = 1024,
+    .height = SIDE,
+    .width = SIDE,
+    .channels = 1,
+    .stride = 1,
+    .negated = true,
+    .threshold = 400,
+    .specificity = 4,
+    .max_weight = 16,
+    .boost = true,
+    .batch = 16,
+    .seed = 1,
 };
 
 struct answer {

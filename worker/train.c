@@ -28,10 +28,12 @@ static Tm__Plan plan_for(const struct settings *settings, const struct tm_prepar
     const uint32_t trained = data->train.examples.count;
     const struct workload workload = {
         .trained = trained,
-        .scored = (uint64_t)MIN(trained, EPOCHS_WATCHED_ROWS) + data->validation.examples.count + data->test.examples.count,
+        .scored =
+            (uint64_t)MIN(trained, EPOCHS_WATCHED_ROWS) + data->validation.examples.count + data->test.examples.count,
         .epochs = settings->schedule.last_epoch - settings->schedule.first_epoch,
         .with_table = settings->refit,
-        .other_host_bytes = finish_bytes(&settings->machine, data, settings->refit) + (uint64_t)trained * sizeof(uint32_t),
+        .other_host_bytes =
+            finish_bytes(&settings->machine, data, settings->refit) + (uint64_t)trained * sizeof(uint32_t),
     };
     Tm__Plan plan = needs_plan(&settings->machine, data, workload);
     TM_SET(&plan, epochs, settings->schedule.last_epoch);
@@ -52,11 +54,11 @@ static void note_settings(const struct settings *settings, const struct tm_prepa
 
     json_t *facts = model_machine_to_json(&settings->machine);
     json_object_set_new(facts, "machine", json_string(model_kind_names[settings->machine.kind]));
-    json_object_update_new(facts, json_pack("{sf sb sI sb sI sI sI}", "validation_share", settings->validation, "refit",
-                                            settings->refit, "epochs", (json_int_t)epochs, "stops_early",
-                                            settings->schedule.stops_early, "train_rows", (json_int_t)data->train.examples.count,
-                                            "device_bytes", (json_int_t)plan->device_bytes, "host_bytes",
-                                            (json_int_t)plan->host_bytes));
+    json_object_update_new(
+        facts, json_pack("{sf sb sI sb sI sI sI}", "validation_share", settings->validation, "refit", settings->refit,
+                         "epochs", (json_int_t)epochs, "stops_early", settings->schedule.stops_early, "train_rows",
+                         (json_int_t)data->train.examples.count, "device_bytes", (json_int_t)plan->device_bytes,
+                         "host_bytes", (json_int_t)plan->host_bytes));
     job_note("settings", facts, "%s", text);
 }
 
@@ -70,7 +72,8 @@ static void show_columns(FILE *page, const json_t *columns)
     for (size_t n = 0; n < json_array_size(columns); n++) {
         const char *name = "", *kind = "", *note = "";
         int bits = 0;
-        json_unpack(json_array_get(columns, n), "{ss s?s s?i s?s}", "name", &name, "kind", &kind, "bits", &bits, "note", &note);
+        json_unpack(json_array_get(columns, n), "{ss s?s s?i s?s}", "name", &name, "kind", &kind, "bits", &bits, "note",
+                    &note);
         text_show(page, name, width);
         fprintf(page, "  %-10s %6d%s", kind, bits, *note ? "  " : "");
         text_show(page, note, 0);
@@ -78,7 +81,8 @@ static void show_columns(FILE *page, const json_t *columns)
     }
 }
 
-static void finish_dry_run(struct job *job, const struct settings *settings, const struct tm_prepared *data, const Tm__Plan *plan)
+static void finish_dry_run(struct job *job, const struct settings *settings, const struct tm_prepared *data,
+                           const Tm__Plan *plan)
 {
     enum { MOST_COLUMNS_IN_RESULT = 1000 };
     const struct tm_machine *machine = &settings->machine;

@@ -15,7 +15,8 @@ struct trial {
     double loss, slope;
 };
 
-static struct trial try_factor(const struct truth *truth, size_t first, uint32_t count, const float *scores, double factor)
+static struct trial try_factor(const struct truth *truth, size_t first, uint32_t count, const float *scores,
+                               double factor)
 {
     struct trial trial = {0};
     double *logits = job_allocate(truth->outputs, sizeof *logits);

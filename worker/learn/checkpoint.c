@@ -67,7 +67,8 @@ void checkpointer_force(struct checkpointer *checkpointer, const struct progress
 
 void checkpointer_offer(struct checkpointer *checkpointer, const struct progress *progress)
 {
-    if (checkpointer->interval == 0 || (checkpointer->runner->job->checkpoint_spare >= 0 && job_clock() >= checkpointer->due))
+    if (checkpointer->interval == 0 ||
+        (checkpointer->runner->job->checkpoint_spare >= 0 && job_clock() >= checkpointer->due))
         checkpointer_force(checkpointer, progress);
 }
 
@@ -111,7 +112,8 @@ bool checkpoint_resume(struct job *job, const struct tm_prepared *data, struct m
         if (error.no_memory)
             job_fail_memory();
         const bool has_older = job_file(job, TM__FILE__USE__CHECKPOINT, n + 1).fd >= 0;
-        job_note("warning", NULL, "a checkpoint %s; %s", error.text, has_older ? "going back to the one before" : "starting over");
+        job_note("warning", NULL, "a checkpoint %s; %s", error.text,
+                 has_older ? "going back to the one before" : "starting over");
     }
     return false;
 }

@@ -56,6 +56,7 @@ bool defaults_should_stop(const json_t *curve, uint32_t first, uint32_t rows, bo
     if (epochs < first + within(5e4 / rows, 12, 60))
         return false;
     const double recent = mean_of(curve, epochs - span, span), earlier = mean_of(curve, epochs - 2 * span, span);
-    const double error_now = lower_is_better ? recent : 1 - recent, error_before = lower_is_better ? earlier : 1 - earlier;
+    const double error_now = lower_is_better ? recent : 1 - recent,
+                 error_before = lower_is_better ? earlier : 1 - earlier;
     return error_now >= 0.995 * error_before;
 }

@@ -73,7 +73,8 @@ static void extend_curve(struct model *model, const char *name, json_t *score)
 }
 
 /* Adds the part's figures to `facts`, and returns the one that training follows; NULL if there is no such part. */
-static json_t *score_part(struct loop *loop, struct tm_set *set, const struct tm_rows *rows, const char *name, json_t *facts)
+static json_t *score_part(struct loop *loop, struct tm_set *set, const struct tm_rows *rows, const char *name,
+                          json_t *facts)
 {
     if (!set)
         return NULL;
@@ -93,7 +94,8 @@ static void end_epoch(struct loop *loop)
     const double start = job_clock();
     if (score_part(loop, loop->test_set, &loop->data->test, "test", facts))
         json_object_set_new(facts, "test_seconds", json_real(job_clock() - start));
-    extend_curve(model, "validation", score_part(loop, loop->validation_set, &loop->data->validation, "validation", facts));
+    extend_curve(model, "validation",
+                 score_part(loop, loop->validation_set, &loop->data->validation, "validation", facts));
     extend_curve(model, "train", score_part(loop, loop->watched_set, &loop->watched.rows, "train", facts));
     job_epoch(model->epochs, loop->progress->epoch_seconds, facts);
     loop->progress->epoch_seconds = 0;
@@ -146,7 +148,8 @@ static void train_a_while(struct loop *loop)
     runner_check(loop->runner, tm_engine_train(engine, loop->train_set, &epoch_start, 0, &epoch_steps));
     if (before.step > epoch_steps) /* a checkpoint that --from goes on with on fewer rows */
         progress->position.step = epoch_steps;
-    const uint32_t left = epoch_steps - progress->position.step, steps = inject_when_due(loop, epoch_steps, loop->steps_a_call);
+    const uint32_t left = epoch_steps - progress->position.step,
+                   steps = inject_when_due(loop, epoch_steps, loop->steps_a_call);
     runner_check(loop->runner, tm_engine_train(engine, loop->train_set, &progress->position, steps, NULL));
     const double seconds = job_clock() - start;
 
@@ -182,8 +185,14 @@ bool epochs_run(struct model *model, struct runner *runner, const struct tm_prep
                 struct progress *progress)
 {
     struct job *job = runner->job;
-    struct loop loop = {.model = model, .runner = runner, .job = job, .data = data, .progress = progress,
-                        .test_set = test, .steps_a_call = 1, .injection = tm_option_injection(&job->options)};
+    struct loop loop = {.model = model,
+                        .runner = runner,
+                        .job = job,
+                        .data = data,
+                        .progress = progress,
+                        .test_set = test,
+                        .steps_a_call = 1,
+                        .injection = tm_option_injection(&job->options)};
     if (job->task->inject_spent && !loop.injection.always)
         loop.injection.kind = TM_INJECT_NONE;
     add_sets(&loop);

@@ -79,7 +79,8 @@ static struct calibration judge_model(struct finishing *finishing, json_t **figu
     const struct truth *truth = &finishing->truth;
     const struct tm_target *target = finishing->target;
     const size_t words = finishing->model->shape.input_words;
-    const struct tm_examples judged = {finishing->judged, finishing->sample.inputs + finishing->first_judged * words, NULL};
+    const struct tm_examples judged = {finishing->judged, finishing->sample.inputs + finishing->first_judged * words,
+                                       NULL};
     struct tm_set *set = runner_add(finishing->runner, &judged);
     const int32_t *votes = runner_votes(finishing->runner, set, 0, judged.count);
     tm_engine_remove_set(finishing->runner->engine, set);
@@ -170,7 +171,8 @@ static void store_fit(struct finishing *finishing, const struct fit *fit, double
             *cell++ = (int32_t)lround(fit_weight(fit, clause, output) / unit);
     for (uint32_t output = 0; output < truth->outputs; output++)
         model->refit.bias[output] = (int32_t)lround((fit_intercept(fit, output) + offset) / unit);
-    model->refit.scale = unit * (regression ? truth->spread / (target->high - target->low) * model->machine.threshold : 1);
+    model->refit.scale =
+        unit * (regression ? truth->spread / (target->high - target->low) * model->machine.threshold : 1);
     model->calibration = unit * logit_factor;
 }
 
@@ -193,7 +195,9 @@ static void refit_weights(struct finishing *finishing, struct calibration counte
         store_fit(finishing, &fit, best.factor);
     }
     if (finishing->first_judged)
-        job_note("refit", json_pack("{sb sf sf sf}", "kept", kept, "penalty", strictness, "loss", best.loss, "counted_loss", counted.loss),
+        job_note("refit",
+                 json_pack("{sb sf sf sf}", "kept", kept, "penalty", strictness, "loss", best.loss, "counted_loss",
+                           counted.loss),
                  "%s: the validation loss is %.4g with refitted weights, and %.4g with the counted ones",
                  kept ? "refit kept" : "refit not kept", best.loss, counted.loss);
     fit_free(&fit);

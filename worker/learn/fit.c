@@ -15,9 +15,9 @@ struct descent {
     struct fit *fit;
     uint32_t rows;
     double penalty;
-    quad *gradient, *direction;       /* [size] */
+    quad *gradient, *direction;        /* [size] */
     quad *score_direction, *residuals; /* [groups][rows] */
-    double *logits;                   /* [outputs] */
+    double *logits;                    /* [outputs] */
 
     /* The last steps and the changes of gradient that came with them, in a ring. */
     quad *steps, *changes;

@@ -1,6 +1,7 @@
 /*
  * A linear model on a matrix of clause outputs, with a penalty on the squares of its weights: ridge regression, or
- * logistic regression for classes and labels. Each fit goes on from the last, so a falling series of penalties is cheap.
+ * logistic regression for classes and labels. Each fit goes on from the last, so a falling series of penalties is
+ * cheap.
  */
 #ifndef TM_WORKER_LEARN_FIT_H
 #define TM_WORKER_LEARN_FIT_H

@@ -10,11 +10,11 @@
 struct truth {
     enum tm_task task;
     uint32_t outputs, target_words;
-    const uint32_t *targets;     /* classes or labels */
-    const double *values;        /* regression */
-    double centre, spread;       /* regression: a score stands for centre + score * spread */
-    double *class_weights; /* [outputs], or NULL for 1 */
-    double doubt;                /* the share of each target that is spread over all classes */
+    const uint32_t *targets; /* classes or labels */
+    const double *values;    /* regression */
+    double centre, spread;   /* regression: a score stands for centre + score * spread */
+    double *class_weights;   /* [outputs], or NULL for 1 */
+    double doubt;            /* the share of each target that is spread over all classes */
 };
 
 /* Cross-entropy, or half the squared error. `scores` come in as logits and leave as the loss's slope along each. */

@@ -9,10 +9,10 @@
 static void apply_option(struct tm_machine *machine, const struct tm_options *options, enum tm_option_id id)
 {
     uint32_t *const counts[TM_OPTION_COUNT] = {
-        [TM_OPT_CLAUSES] = &machine->clauses, [TM_OPT_THRESHOLD] = &machine->threshold,
+        [TM_OPT_CLAUSES] = &machine->clauses,       [TM_OPT_THRESHOLD] = &machine->threshold,
         [TM_OPT_MAX_WEIGHT] = &machine->max_weight, [TM_OPT_BUDGET] = &machine->budget,
-        [TM_OPT_TOLERANCE] = &machine->tolerance, [TM_OPT_STRIDE] = &machine->stride,
-        [TM_OPT_BATCH] = &machine->batch, [TM_OPT_SEED] = &machine->seed,
+        [TM_OPT_TOLERANCE] = &machine->tolerance,   [TM_OPT_STRIDE] = &machine->stride,
+        [TM_OPT_BATCH] = &machine->batch,           [TM_OPT_SEED] = &machine->seed,
     };
     double *const reals[TM_OPTION_COUNT] = {
         [TM_OPT_SPECIFICITY] = &machine->specificity,
@@ -98,7 +98,8 @@ bool settings_check_from(struct job *job, const struct model *from)
         if (!tm_option_is_set(&job->options, id) || !contradicts(from, &job->options, id))
             continue;
         const char letter[] = {option->letter, '\0'};
-        return job_refuse(job, "%s%s is not what %s was trained with, and --from keeps a model's settings. "
+        return job_refuse(job,
+                          "%s%s is not what %s was trained with, and --from keeps a model's settings. "
                           "Leave the option out; tmctl inspect shows the settings.",
                           *letter ? "-" : "--", *letter ? letter : option->name, name);
     }
@@ -126,8 +127,9 @@ static bool check_meaning(struct job *job, const struct tm_machine *machine, con
     if (tm_option_is_set(options, TM_OPT_PATCH) && tm_option_size(options, TM_OPT_PATCH).channels != 1)
         return job_refuse(job, "--patch takes a height and a width: a patch covers all channels");
     if (machine->patch_height && !has_neighbours(encoder))
-        return job_refuse(job, "--patch needs images or sequences, and %s is a table. If its rows are pixels, pass --shape HxW.",
-                          job_input(job, "data").name);
+        return job_refuse(
+            job, "--patch needs images or sequences, and %s is a table. If its rows are pixels, pass --shape HxW.",
+            job_input(job, "data").name);
     return true;
 }
 
@@ -168,8 +170,8 @@ static bool check_sizes(struct job *job, struct settings *settings, uint32_t row
         return job_refuse(job, "--clauses %u would make %.3g automata of a byte each, and the limit is %.3g",
                           settings->machine.clauses, (double)shape.automata, (double)MODEL_MAX_AUTOMATA);
     if (rows > TM_MAX_LESSONS / shape.lessons_per_example)
-        return job_refuse(job, "%s has %u training rows, and this machine takes at most %u", job_input(job, "data").name,
-                          rows, TM_MAX_LESSONS / shape.lessons_per_example);
+        return job_refuse(job, "%s has %u training rows, and this machine takes at most %u",
+                          job_input(job, "data").name, rows, TM_MAX_LESSONS / shape.lessons_per_example);
     if (settings->schedule.last_epoch > INT32_MAX)
         return job_refuse(job, "--epochs would take the model past %d epochs in all", INT32_MAX);
 
@@ -185,13 +187,15 @@ static bool check_sizes(struct job *job, struct settings *settings, uint32_t row
 static bool check_injection(struct job *job, struct schedule schedule)
 {
     const struct tm_injection_value injection = tm_option_injection(&job->options);
-    if (injection.kind == TM_INJECT_NONE || (injection.epoch > schedule.first_epoch && injection.epoch <= schedule.last_epoch))
+    if (injection.kind == TM_INJECT_NONE ||
+        (injection.epoch > schedule.first_epoch && injection.epoch <= schedule.last_epoch))
         return true;
     return job_refuse(job, "--inject names epoch %u, and this job trains epochs %u to %u", injection.epoch,
                       schedule.first_epoch + 1, schedule.last_epoch);
 }
 
-bool settings_choose(struct job *job, const struct model *from, const struct tm_prepared *data, struct settings *settings)
+bool settings_choose(struct job *job, const struct model *from, const struct tm_prepared *data,
+                     struct settings *settings)
 {
     *settings = (struct settings){.validation = settings_validation(&job->options, from),
                                   .refit = wants_refit(&job->options, from)};

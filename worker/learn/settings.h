@@ -26,7 +26,8 @@ double settings_validation(const struct tm_options *options, const struct model 
 bool settings_check_from(struct job *job, const struct model *from);
 
 /* Refuses the job, naming the option, if the settings make no sense. */
-bool settings_choose(struct job *job, const struct model *from, const struct tm_prepared *data, struct settings *settings);
+bool settings_choose(struct job *job, const struct model *from, const struct tm_prepared *data,
+                     struct settings *settings);
 
 /* Records in `recipe` what --from must inherit. */
 void settings_store_recipe(const struct settings *settings, const struct tm_options *options, json_t *recipe);

@@ -20,14 +20,30 @@ _Static_assert(sizeof(enum tm_kind) == sizeof(uint32_t) && sizeof(enum tm_task) 
 
 #define FIELD(name, form) #name, form, offsetof(struct tm_machine, name)
 static const struct setting settings[] = {
-    {FIELD(kind, WORD), model_kind_names},       {FIELD(task, WORD), model_task_names},         {FIELD(outputs, COUNT), NULL},
-    {FIELD(clauses, COUNT), NULL},    {FIELD(height, COUNT), NULL},       {FIELD(width, COUNT), NULL},
-    {FIELD(channels, COUNT), NULL},   {FIELD(patch_height, COUNT), NULL}, {FIELD(patch_width, COUNT), NULL},
-    {FIELD(stride, COUNT), NULL},     {FIELD(position, FLAG), NULL},      {FIELD(negated, FLAG), NULL},
-    {FIELD(threshold, COUNT), NULL},  {FIELD(specificity, REAL), NULL},   {FIELD(max_weight, COUNT), NULL},
-    {FIELD(budget, COUNT), NULL},     {FIELD(tolerance, COUNT), NULL},    {FIELD(boost, FLAG), NULL},
-    {FIELD(drop_clause, REAL), NULL}, {FIELD(negatives, REAL), NULL},     {FIELD(focused_negatives, FLAG), NULL},
-    {FIELD(balance, FLAG), NULL},     {FIELD(batch, COUNT), NULL},        {FIELD(seed, COUNT), NULL},
+    {FIELD(kind, WORD), model_kind_names},
+    {FIELD(task, WORD), model_task_names},
+    {FIELD(outputs, COUNT), NULL},
+    {FIELD(clauses, COUNT), NULL},
+    {FIELD(height, COUNT), NULL},
+    {FIELD(width, COUNT), NULL},
+    {FIELD(channels, COUNT), NULL},
+    {FIELD(patch_height, COUNT), NULL},
+    {FIELD(patch_width, COUNT), NULL},
+    {FIELD(stride, COUNT), NULL},
+    {FIELD(position, FLAG), NULL},
+    {FIELD(negated, FLAG), NULL},
+    {FIELD(threshold, COUNT), NULL},
+    {FIELD(specificity, REAL), NULL},
+    {FIELD(max_weight, COUNT), NULL},
+    {FIELD(budget, COUNT), NULL},
+    {FIELD(tolerance, COUNT), NULL},
+    {FIELD(boost, FLAG), NULL},
+    {FIELD(drop_clause, REAL), NULL},
+    {FIELD(negatives, REAL), NULL},
+    {FIELD(focused_negatives, FLAG), NULL},
+    {FIELD(balance, FLAG), NULL},
+    {FIELD(batch, COUNT), NULL},
+    {FIELD(seed, COUNT), NULL},
 };
 enum { SETTINGS = sizeof settings / sizeof *settings };
 
