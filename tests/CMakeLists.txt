@@ -11,6 +11,7 @@ function(tm_unit_test name)
 endfunction()
 
 add_subdirectory(unit/proto)
+add_subdirectory(unit/worker)
 add_subdirectory(fuzz)
 
 add_test(NAME end-to-end COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-pytest.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,54 @@
+/* The model loader, with the checksum and the header's length put right so that mutations reach what lies behind them.
+ */
+#include "tests/unit/worker/stamp.h"
+#include "worker/data/encoder.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MOST_AUTOMATA = 1 << 20 };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* Whatever loads must still load once it is made compact and written. */
+static void write_and_load_again(struct model *model)
+{
+    struct model again;
+    struct model_error error;
+    const int file = memfd_create("model", 0);
+    if (!model_make_compact(model) || model_write(model, file) != 0 || !model_read(&again, file, &error))
+        abort();
+    model_free(&again);
+    close(file);
+}
+
+static void load(const uint8_t *bytes, size_t size)
+{
+    struct model model;
+    struct model_error error;
+    struct tm_data_error encoder_error;
+    if (!model_parse(&model, bytes, size, MOST_AUTOMATA, &error))
+        return;
+    tm_encoder_free(tm_encoder_from_json(model.encoder, &encoder_error));
+    write_and_load_again(&model);
+    model_free(&model);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    uint8_t *bytes = malloc(size + 1);
+    memcpy(bytes, data, size);
+    const uint8_t *header_end = memmem(bytes, size, "]}}", 3);
+    if (header_end && header_end > bytes + MODEL_CHECKED_FROM && size % 8) {
+        uint64_t length = (uint64_t)(header_end + 3 - bytes);
+        while (length < size && bytes[length] == ' ')
+            length++;
+        length -= MODEL_LENGTH_BYTES;
+        memcpy(bytes, &length, sizeof length);
+    }
+    stamp_checksum(bytes, size);
+    load(bytes, size);
+    free(bytes);
+    return 0;
+}
