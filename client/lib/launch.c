@@ -164,13 +164,10 @@ static tmc_code explain_failure(tmc_client *client, int log, off_t log_start)
     /* Whoever holds the folder may be just starting, for another client, or just leaving. */
     client->lost = tmc__release_child(&client->endpoint) == EXIT_FOLDER_BUSY;
 
-    char said[1024];
-    ssize_t length = pread(log, said, sizeof said, log_start);
-    while (length > 0 && said[length - 1] == '\n')
-        length--;
-    if (length <= 0)
+    char said[1024] = "";
+    if (pread(log, said, sizeof said - 1, log_start) <= 0)
         return tmc__fail(client, TMC_NO_DAEMON, "%s did not start", client->endpoint.program);
-    return tmc__fail(client, TMC_NO_DAEMON, "tmd did not start: %.*s", (int)length, said);
+    return tmc__fail(client, TMC_NO_DAEMON, "cannot start the daemon: %.*s", (int)strcspn(said, "\n"), said);
 }
 
 static tmc_code await_start(tmc_client *client, int ready, int log, off_t log_start)

@@ -68,8 +68,11 @@ static tmc_code attempt_watch(tmc_client *client, void *context)
 {
     struct watch *watch = context;
     tmc_code code = stream(client, watch, false);
-    if (code || !watch->follow || has_ended(client->reply->job))
+    if (code || !watch->follow)
         return code;
+    /* The last event of a job that has just ended may still be on its way to the disk. */
+    if (has_ended(client->reply->job))
+        watch->deadline = INFINITY;
     return stream(client, watch, true);
 }
 

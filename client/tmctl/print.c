@@ -99,10 +99,10 @@ struct words seconds_in_words(double seconds)
 {
     struct words words;
     unsigned whole = seconds < 1e9 ? (unsigned)seconds : 1000000000u;
-    if (seconds < 1)
+    if (seconds > 0 && seconds < 1)
         snprintf(words.text, sizeof words.text, "%.*f ms", seconds < 0.01, seconds * 1000);
     else if (seconds < 60)
-        snprintf(words.text, sizeof words.text, "%.*f s", seconds < 10, seconds);
+        snprintf(words.text, sizeof words.text, "%.*f s", seconds < 10 && seconds != whole, seconds);
     else if (seconds < 3600)
         snprintf(words.text, sizeof words.text, "%u min %u s", whole / 60, whole % 60);
     else
