@@ -1,5 +1,6 @@
 add_library(tm-cuda OBJECT
-    backend.cu deal.cu device.cu memory.cu score.cu state.cu tiles.cu train.cu train_convolutional.cu train_flat.cu)
+    backend.cu deal.cu device.cu memory.cu score.cu state.cu teams.cu tiles.cu
+    train.cu train_convolutional.cu train_flat.cu)
 set_target_properties(tm-cuda PROPERTIES CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON)
 target_compile_options(tm-cuda PRIVATE -Xcompiler=-Wall $<$<BOOL:${TM_WERROR}>:-Werror=all-warnings>)
 

@@ -52,7 +52,7 @@ struct Engine {
     Device device;
     Owned<MachineMemory> machine;
     Owned<DealMemory> deal;
-    std::vector<uint32_t> bank_steps; /* of the epoch that was dealt last */
+    std::vector<BankLoad> loads; /* of the epoch that was dealt last */
 };
 
 Engine &own(const tm_engine *engine)
@@ -167,10 +167,12 @@ uint32_t plan(tm_engine *engine, tm_set *set, uint32_t epoch)
 {
     Engine &self = own(engine);
     const tm_rule &rule = engine->rule;
-    if (self.deal.memory.numbers.rows != set->examples.count * rule.shape.lessons_per_example)
+    if (self.deal.memory.numbers.rows != set->examples.count * rule.shape.lessons_per_example) {
         self.deal.allocate([&](Arena &arena) { return lay_out_deal(arena, rule, set->examples.count); });
-    guarded(engine, [&] { self.bank_steps = deal_epoch(self.device, rule, epoch_of(engine, set, epoch)); });
-    return self.device.ok() ? self.bank_steps.front() : 0;
+        self.loads.clear();
+    }
+    guarded(engine, [&] { deal_epoch(self.device, rule, epoch_of(engine, set, epoch), self.loads); });
+    return self.device.ok() ? self.loads.front().steps : 0;
 }
 
 void train(tm_engine *engine, tm_set *set, uint32_t epoch, uint32_t first, uint32_t end)
@@ -179,8 +181,7 @@ void train(tm_engine *engine, tm_set *set, uint32_t epoch, uint32_t first, uint3
     Engine &self = own(engine);
     if (engine->fault == TM_FAULT_OUT_OF_MEMORY)
         self.device.release(self.device.allocate(MORE_THAN_ANY_DEVICE));
-    train_steps(self.device, self.machine.memory, epoch_of(engine, set, epoch), self.bank_steps, first, end,
-                engine->fault);
+    train_steps(self.device, self.machine.memory, epoch_of(engine, set, epoch), self.loads, first, end, engine->fault);
 }
 
 void score(tm_engine *engine, tm_set *set, uint32_t first, uint32_t count, const int32_t *table, int32_t *votes)

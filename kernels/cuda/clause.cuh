@@ -53,13 +53,14 @@ private:
     uint4 *const low, *const high;
 };
 
-/* Stays in registers for a whole step. Up to two slots are worked on whether they are in use or not. */
+/* Stays in registers for a whole step. */
 template <uint32_t SLOTS>
 class HeldClause
 {
 public:
+    static_assert(SLOTS <= MOST_HELD_SLOTS);
     static constexpr uint32_t MOST_WORDS = SLOTS * LANES;
-    static constexpr uint32_t BLOCKS_PER_PROCESSOR = SLOTS <= 2 ? 2 : 1;
+    static constexpr uint32_t MOST_THREADS = SLOTS <= 2 ? 2 * THREADS : THREADS; /* that there are registers for */
 
     DEVICE HeldClause(const Model &model, ClauseIndex clause) : cells(model, clause)
     {
@@ -73,8 +74,7 @@ public:
     {
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
-            if (in_use(slot))
-                visit(Word{slot * LANES}, plane[slot][TM_INCLUDE_PLANE]);
+            visit(Word{slot * LANES}, plane[slot][TM_INCLUDE_PLANE]);
     }
 
     template <class Change>
@@ -82,8 +82,7 @@ public:
     {
 #pragma unroll
         for (uint32_t slot = 0; slot < SLOTS; slot++)
-            if (in_use(slot))
-                change(Word{slot * LANES}, plane[slot]);
+            change(Word{slot * LANES}, plane[slot]);
     }
 
     DEVICE void write_back() const
@@ -94,11 +93,6 @@ public:
     }
 
 private:
-    DEVICE bool in_use(uint32_t slot) const
-    {
-        return SLOTS <= 2 || slot * LANES < cells.words;
-    }
-
     Cells cells;
     uint32_t plane[SLOTS][TM_PLANES];
 };
@@ -108,7 +102,7 @@ class StoredClause
 {
 public:
     static constexpr uint32_t MOST_WORDS = UINT32_MAX;
-    static constexpr uint32_t BLOCKS_PER_PROCESSOR = 2;
+    static constexpr uint32_t MOST_THREADS = 2 * THREADS;
 
     DEVICE StoredClause(const Model &model, ClauseIndex clause) : cells(model, clause)
     {

@@ -1,7 +1,5 @@
 #include "kernels/cuda/deal.cuh"
 
-#include <numeric>
-
 namespace gpu
 {
 namespace
@@ -68,45 +66,56 @@ __global__ __launch_bounds__(PLACERS) void place_banks(Launch launch, const __gr
     uint32_t place = warp::sum(lane() < threadIdx.x / LANES ? warp_totals[lane()] : 0) + through_mine - mine;
     for (uint32_t i = first; i < end; i++) {
         if (i % deal.chunks == 0)
-            deal.starts[i / deal.chunks] = place;
+            deal.records[i / deal.chunks].start = place;
         const uint32_t count = deal.cursors.data[i];
         deal.cursors.data[i] = place;
         place += count;
     }
     if (threadIdx.x == PLACERS - 1)
-        deal.starts[deal.cursors.rows] = place;
+        deal.records[deal.cursors.rows].start = place;
 }
 
 __global__ void deal_lessons(Launch launch, const __grid_constant__ Dealing dealing)
 {
     enter(launch);
-    walk_chunk(dealing, [&](uint32_t place, uint32_t number) { dealing.epoch.deal.numbers[place] = number; });
+    const DealMemory &deal = dealing.epoch.deal;
+    walk_chunk(dealing, [&](uint32_t place, uint32_t number) { deal.numbers[place] = number; });
+    for (uint32_t bank = threadIdx.x; blockIdx.x == 0 && bank < deal.records.rows; bank += blockDim.x)
+        deal.records[bank].busy_cycles = 0;
 }
 
 } // namespace
 
-std::vector<uint32_t> deal_epoch(Device &device, const tm_rule &rule, const Epoch &epoch)
+void deal_epoch(Device &device, const tm_rule &rule, const Epoch &epoch, std::vector<BankLoad> &loads)
 {
     const DealMemory &deal = epoch.deal;
     const uint32_t banks = rule.shape.banks;
     const Grid walkers = {divide_up(deal.chunks, WALKERS), WALKERS * LANES};
-    std::vector<uint32_t> starts(banks + 1), order(banks), steps(banks);
+    std::vector<BankRecord> records(banks + 1);
 
     device.clear(deal.cursors.data, sizeof(uint32_t) * banks * deal.chunks);
     device.launch(Kernel::count_lessons, count_lessons, walkers, Dealing{rule, epoch});
     device.launch(Kernel::place_banks, place_banks, {1, PLACERS}, deal);
-    device.launch(Kernel::deal_lessons, deal_lessons, walkers, Dealing{rule, epoch});
-    device.copy(starts.data(), deal.starts.data, sizeof(uint32_t) * starts.size());
+    device.copy(records.data(), deal.records.data, sizeof(BankRecord) * records.size());
     device.finish();
+    device.launch(Kernel::deal_lessons, deal_lessons, walkers, Dealing{rule, epoch});
 
-    const auto lessons_of = [&](uint32_t bank) { return starts[bank + 1] - starts[bank]; };
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) { return lessons_of(a) > lessons_of(b); });
-    std::transform(order.begin(), order.end(), steps.begin(),
-                   [&](uint32_t bank) { return divide_up(lessons_of(bank), rule.machine.batch); });
+    const bool measured = !loads.empty() && std::all_of(loads.begin(), loads.end(), [&](const BankLoad &load) {
+        return !load.steps || records[load.bank].busy_cycles > 0;
+    });
+    for (uint32_t bank = loads.size(); bank < banks; bank++)
+        loads.push_back({bank});
+    for (BankLoad &load : loads) {
+        const BankRecord *record = &records[load.bank];
+        load.cost_of_step = measured && load.steps ? record->busy_cycles / load.steps : 1;
+        load.steps = divide_up(record[1].start - record->start, rule.machine.batch);
+    }
+    std::sort(loads.begin(), loads.end(), [](const BankLoad &a, const BankLoad &b) { return a.steps > b.steps; });
+
     /* CUDA stages a copy from ordinary memory before it returns, so `order` may go. */
+    std::vector<uint32_t> order(banks);
+    std::transform(loads.begin(), loads.end(), order.begin(), [](const BankLoad &load) { return load.bank; });
     device.copy(deal.by_length.data, order.data(), sizeof(uint32_t) * banks);
-    return steps;
 }
 
 } // namespace gpu

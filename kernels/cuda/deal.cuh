@@ -31,7 +31,12 @@ struct Epoch {
     }
 };
 
-/* Returns how many steps each bank has, in the order of epoch.deal.by_length. */
-std::vector<uint32_t> deal_epoch(Device &device, const tm_rule &rule, const Epoch &epoch);
+struct BankLoad {
+    uint32_t bank, steps;
+    float cost_of_step; /* as measured in the epoch before; it guides only how blocks are shared out */
+};
+
+/* Replaces the last epoch's loads, if any, with this one's, in the order of epoch.deal.by_length. */
+void deal_epoch(Device &device, const tm_rule &rule, const Epoch &epoch, std::vector<BankLoad> &loads);
 
 } // namespace gpu

@@ -6,7 +6,7 @@ namespace
 {
 
 /* What the kernels declare for themselves stays under this. */
-constexpr uint32_t STATIC_SHARED_BYTES = 256;
+constexpr uint32_t STATIC_SHARED_BYTES = 512;
 
 const char *name_of(Kernel kernel)
 {

@@ -120,6 +120,7 @@ private:
     DEVICE uint32_t fuzzy_mask(uint32_t noise, uint32_t word) const
     {
         uint32_t mask = 0;
+#pragma unroll 1
         for (uint32_t n = 0; n < model.rule.fuzzy_forgets; n++) {
             const uint32_t bit =
                 tm_fuzzy_forgotten(&model.rule, noise, n, model.lane_flip()) - model.first_feature(word);

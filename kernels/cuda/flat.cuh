@@ -30,10 +30,37 @@ public:
     template <class Clause>
     DEVICE auto vote(const Clause &clause, const uint4 *tile) const
     {
-        if constexpr (FUZZY)
+        if constexpr (FUZZY) {
             return count_misses(clause, tile);
-        else
-            return conjoin(clause, tile);
+        } else {
+            CrispOutputs outputs[1];
+            conjoin(clause, tile, outputs);
+            return outputs[0];
+        }
+    }
+
+    /* A crisp clause's outputs on several tiles. Each lane ands its literals, at one operation for 32 examples. */
+    template <class Clause, uint32_t TILES>
+    DEVICE void conjoin(const Clause &clause, const uint4 *tiles, CrispOutputs (&outputs)[TILES]) const
+    {
+        uint4 all[TILES];
+        for (uint4 &bits : all)
+            bits = {ALL, ALL, ALL, ALL};
+
+        clause.each_include([&](Word word, uint32_t include) {
+            for (Share share(model, word, include); share.rest;) {
+                const Literal literal = share.take();
+#pragma unroll
+                for (uint32_t tile = 0; tile < TILES; tile++) {
+                    const uint4 holds = literal.on(tiles + tile * model.rule.shape.input_bits);
+                    all[tile].x &= holds.x, all[tile].y &= holds.y, all[tile].z &= holds.z, all[tile].w &= holds.w;
+                }
+            }
+        });
+#pragma unroll
+        for (uint32_t tile = 0; tile < TILES; tile++)
+            outputs[tile] = {warp::bit_and(all[tile].x), warp::bit_and(all[tile].y), warp::bit_and(all[tile].z),
+                             warp::bit_and(all[tile].w)};
     }
 
     template <class Clause>
@@ -50,44 +77,59 @@ public:
 
     DEVICE uint32_t literals(Word word) const
     {
-        return __ldg(example + (word.first_in_slot >> model.rule.machine.negated)) ^ model.lane_flip();
+        /* Two loads, of which one is made, so that each has a constant offset. */
+        if (model.rule.machine.negated)
+            return __ldg(example + word.first_in_slot / 2) ^ model.lane_flip();
+        return __ldg(example + word.first_in_slot);
     }
 
 private:
-    /* Each lane ands the literals of its own words, at one operation for 32 examples. */
-    template <class Clause>
-    DEVICE CrispOutputs conjoin(const Clause &clause, const uint4 *tile) const
-    {
-        const uint32_t flip = model.lane_flip();
-        uint4 all = {ALL, ALL, ALL, ALL};
-        clause.each_include([&](Word word, uint32_t include) {
-            const uint4 *features = tile + model.first_feature(word);
-            for (uint32_t rest = model.checked_literals(word, include); rest;) {
-                const uint4 feature = features[take_highest_bit(rest)];
-                all.x &= feature.x ^ flip, all.y &= feature.y ^ flip;
-                all.z &= feature.z ^ flip, all.w &= feature.w ^ flip;
-            }
-        });
-        return {warp::bit_and(all.x), warp::bit_and(all.y), warp::bit_and(all.z), warp::bit_and(all.w)};
-    }
+    struct Literal {
+        uint32_t feature, flip;
 
-    /* The warp takes the literals one by one, and each lane counts for its own four examples. */
+        DEVICE uint4 on(const uint4 *tile) const
+        {
+            const uint4 bits = tile[feature];
+            return {bits.x ^ flip, bits.y ^ flip, bits.z ^ flip, bits.w ^ flip};
+        }
+    };
+
+    /*
+     * A lane's share of a slot's included literals. Clauses tend to hold mostly negations or mostly not, so two lanes
+     * pool their words: one takes the even features and one the odd, with the negations in the odd bits of `rest`.
+     */
+    struct Share {
+        uint32_t negated, first, rest;
+
+        DEVICE Share(const Model &model, Word word, uint32_t include) : negated(model.rule.machine.negated)
+        {
+            constexpr uint32_t EVEN = 0x55555555;
+            const uint32_t mine = model.checked_literals(word, include), theirs = __shfl_xor_sync(ALL, mine, 1);
+            const uint32_t odd_lane = lane() & negated;
+            const uint32_t pooled =
+                odd_lane ? (theirs >> 1 & EVEN) | (mine & ~EVEN) : (mine & EVEN) | (theirs << 1 & ~EVEN);
+            first = model.first_feature(word) + odd_lane;
+            rest = negated ? pooled : mine;
+        }
+
+        DEVICE Literal take()
+        {
+            const uint32_t bit = take_highest_bit(rest), flip = -(bit & negated);
+            return {first + bit + flip, flip};
+        }
+    };
+
+    /* Each lane reads a literal on all examples; transposing then gives it all those literals on its own four. */
     template <class Clause>
     DEVICE FuzzyOutputs count_misses(const Clause &clause, const uint4 *tile) const
     {
         const tm_rule *rule = &model.rule;
         uint4 misses = {};
         clause.each_include([&](Word word, uint32_t include) {
-            include = model.checked_literals(word, include);
-            for (uint32_t owners = warp::ballot(include); owners;) {
-                const uint32_t owner = take_highest_bit(owners);
-                const uint32_t unflip = ~warp::from(owner, model.lane_flip());
-                const uint4 *features = tile + warp::from(owner, model.first_feature(word));
-                for (uint32_t rest = warp::from(owner, include); rest;) {
-                    const uint4 feature = features[take_highest_bit(rest)];
-                    misses.x += (feature.x ^ unflip) >> lane() & 1, misses.y += (feature.y ^ unflip) >> lane() & 1;
-                    misses.z += (feature.z ^ unflip) >> lane() & 1, misses.w += (feature.w ^ unflip) >> lane() & 1;
-                }
+            for (Share share(model, word, include); warp::any(share.rest);) {
+                const uint4 holds = share.rest ? share.take().on(tile) : uint4{ALL, ALL, ALL, ALL};
+                misses.x += __popc(warp::transpose(~holds.x)), misses.y += __popc(warp::transpose(~holds.y));
+                misses.z += __popc(warp::transpose(~holds.z)), misses.w += __popc(warp::transpose(~holds.w));
             }
         });
         return {tm_output(rule, misses.x), tm_output(rule, misses.y), tm_output(rule, misses.z),

@@ -9,12 +9,14 @@
 namespace gpu
 {
 
+template <bool LISTS_IN_BLOCK>
 class FuzzyPatchReader : public PatchOfImage
 {
 public:
     static constexpr bool FUZZY = true;
 
-    DEVICE FuzzyPatchReader(const Model &model, uint32_t *list) : PatchOfImage(model), list(list)
+    DEVICE FuzzyPatchReader(const Model &model, uint32_t *lists_in_block)
+        : PatchOfImage(model), list(model.list_of_warp<LISTS_IN_BLOCK>(lists_in_block))
     {
     }
 

@@ -11,7 +11,7 @@ constexpr uint64_t PADDING = 4 * Arena::ALIGNMENT; /* what aligning the parts of
 
 /* Longer lists would not leave a block of the smallest card room for anything else, and go to device memory. */
 constexpr uint32_t MOST_SHARED_LIST_WORDS = 512;
-constexpr uint32_t MOST_BLOCKS_WITH_LISTS = 256;
+constexpr uint32_t MOST_WARPS_WITH_LISTS = 4096;
 
 uint32_t polls_in_batch(const tm_rule &rule)
 {
@@ -44,11 +44,11 @@ void lay_out_patches(Arena &arena, const tm_rule &rule, MachineMemory &memory)
     for (uint32_t bit = 0; bit < 32; bit += machine.stride, model.strip_length++)
         model.strip_corners |= 1u << bit;
 
-    /* The crisp reader's two halves are read in aligned pairs. */
-    model.list_words = divide_up(machine.kind == TM_FUZZY ? shape.literals : 2 * shape.pixel_features, 4) * 4;
-    if (model.list_words > MOST_SHARED_LIST_WORDS) {
-        memory.most_blocks = std::min(MOST_BLOCKS_WITH_LISTS, divide_up(shape.all_clauses, WARPS));
-        model.lists = arena.take<uint32_t>(uint64_t{memory.most_blocks} * WARPS * model.list_words);
+    /* A crisp clause that lists a pixel twice can never fire, and is not listed. Its two lists are each aligned. */
+    model.list_words = divide_up(machine.kind == TM_FUZZY ? shape.literals : shape.pixel_features + 3, 4) * 4;
+    if (model.list_words > MOST_SHARED_LIST_WORDS || rule.clause_words > LANES) {
+        memory.most_warps = std::min(MOST_WARPS_WITH_LISTS, divide_up(shape.all_clauses, WARPS) * WARPS);
+        model.lists = arena.take<uint32_t>(uint64_t{memory.most_warps} * model.list_words);
     }
 }
 
@@ -72,7 +72,7 @@ MachineMemory lay_out_machine(Arena &arena, const tm_rule &rule)
     model.cells = {arena.take<uint4>(uint64_t{clauses} * cells), clauses, cells};
     model.weights = {arena.take<int32_t>(rule.shape.weights), clauses, rule.shape.weights_per_clause};
     model.pool = arena.take<uint32_t>(rule.pool_words + rule.clause_words + SLACK_WORDS);
-    memory.most_blocks = UINT32_MAX;
+    memory.most_warps = UINT32_MAX;
     if (model.convolutional())
         lay_out_patches(arena, rule, memory);
     memory.fired = {arena.take<uint4>(uint64_t{clauses} * tiles), clauses, tiles};
@@ -100,7 +100,7 @@ DealMemory lay_out_deal(Arena &arena, const tm_rule &rule, uint32_t count)
     const uint32_t chunks = std::clamp(divide_up(lessons, SHORTEST_CHUNK), 1u, MOST_CURSORS / banks);
     return {chunks,
             {arena.take<uint32_t>(banks * chunks), banks, chunks},
-            {arena.take<uint32_t>(banks + 1), banks + 1},
+            {arena.take<BankRecord>(banks + 1), banks + 1},
             {arena.take<uint32_t>(banks), banks},
             {arena.take<uint32_t>(lessons), lessons}};
 }
@@ -128,7 +128,9 @@ uint64_t device_bytes(const tm_rule *rule, uint32_t trained, uint64_t scored)
         bytes += allocated_for([&](Arena &arena) { lay_out_set(arena, *rule, trained, true); }) +
                  allocated_for([&](Arena &arena) { lay_out_deal(arena, *rule, trained); });
     if (scored)
-        bytes += allocated_for([&](Arena &arena) { arena.take<char>(scored * bytes_per_example + PADDING); });
+        bytes += allocated_for([&](Arena &arena) {
+            arena.take<char>(scored * bytes_per_example + sizeof(uint32_t) * SLACK_WORDS + PADDING);
+        });
     return bytes;
 }
 

@@ -45,7 +45,7 @@ struct Scratch {
 
 struct MachineMemory {
     Model model;
-    uint32_t most_blocks;                 /* that the model's lists have room for */
+    uint32_t most_warps;                  /* that the model's lists have room for */
     Checked<uint4, Array::clauses> fired; /* [all_clauses][tiles in a batch]: the last vote's outputs */
     Scratch scratch;
 };
@@ -55,10 +55,15 @@ struct SetMemory {
     tm_lesson_source source;
 };
 
+struct BankRecord {
+    uint32_t start;    /* of its lessons, in `numbers` */
+    float busy_cycles; /* that blocks have spent on its clauses in this epoch */
+};
+
 struct DealMemory {
     uint32_t chunks;                             /* the epoch is dealt in this many runs of lessons, a warp to each */
     Checked<uint32_t, Array::classes> cursors;   /* [banks][chunks] */
-    Checked<uint32_t, Array::classes> starts;    /* [banks + 1], into `numbers` */
+    Checked<BankRecord, Array::classes> records; /* [banks + 1] */
     Checked<uint32_t, Array::classes> by_length; /* [banks]: the banks, those with the most lessons first */
     Checked<uint32_t, Array::lessons> numbers;   /* each bank's lessons, in order */
 };

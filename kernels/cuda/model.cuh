@@ -7,7 +7,7 @@
 namespace gpu
 {
 
-/* The train and score kernels give a clause to a warp, and run this many warps in a block. */
+/* The train and score kernels give a clause to a warp. This many warps fit a block whatever registers they use. */
 constexpr uint32_t WARPS = 16;
 constexpr uint32_t THREADS = WARPS * LANES;
 
@@ -16,7 +16,8 @@ constexpr uint32_t TILE_WORDS = 4;
 constexpr uint32_t TILE_EXAMPLES = TILE_WORDS * LANES;
 
 /* Lanes past a clause's last word read on, and ignore what they find. The pool and the inputs end with this slack. */
-constexpr uint32_t SLACK_WORDS = 2 * LANES;
+constexpr uint32_t MOST_HELD_SLOTS = 10;
+constexpr uint32_t SLACK_WORDS = MOST_HELD_SLOTS * LANES;
 
 using ClauseIndex = Index<Array::clauses>;
 
@@ -71,10 +72,13 @@ struct Model {
         return include & real;
     }
 
+    /* Which it is must be known when compiling, or every read of a list would have to find out. */
+    template <bool LISTS_IN_BLOCK>
     DEVICE uint32_t *list_of_warp(uint32_t *lists_in_block) const
     {
-        const uint32_t warp = threadIdx.x / LANES;
-        return lists ? lists + (uint64_t{blockIdx.x} * WARPS + warp) * list_words : lists_in_block + warp * list_words;
+        if (LISTS_IN_BLOCK)
+            return lists_in_block + threadIdx.x / LANES * list_words;
+        return kept(lists + uint64_t{(blockIdx.x * blockDim.x + threadIdx.x) / LANES} * list_words);
     }
 };
 

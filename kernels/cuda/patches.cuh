@@ -11,12 +11,14 @@
 namespace gpu
 {
 
+template <bool LISTS_IN_BLOCK>
 class PatchReader : public PatchOfImage
 {
 public:
     static constexpr bool FUZZY = false;
 
-    DEVICE PatchReader(const Model &model, uint32_t *list) : PatchOfImage(model), list(list)
+    DEVICE PatchReader(const Model &model, uint32_t *lists_in_block)
+        : PatchOfImage(model), list(model.list_of_warp<LISTS_IN_BLOCK>(lists_in_block))
     {
     }
 
@@ -44,8 +46,8 @@ public:
             for (; x >= blocks_in_row; x -= blocks_in_row)
                 y += block_height;
             if (y < rows) {
-                const uint4 match = match_tile(tile + corner_of(top + min(y + down, rows - 1),
-                                                                left + min((x << width_log) + across, columns - 1)));
+                const uint4 match = match_tile(
+                    tile, corner_of(top + min(y + down, rows - 1), left + min((x << width_log) + across, columns - 1)));
                 any.x |= match.x, any.y |= match.y, any.z |= match.z, any.w |= match.w;
             }
         }
@@ -57,7 +59,7 @@ public:
     DEVICE bool fires(const Clause &clause, const uint32_t *input, uint32_t noise)
     {
         make_lists(clause);
-        image = input;
+        image = kept(input);
         const uint32_t stride = model.rule.machine.stride;
         const uint32_t strips_in_row =
             columns <= model.strip_length ? min(columns, 1u) : divide_up(columns, model.strip_length);
@@ -97,29 +99,59 @@ private:
         if (listed)
             return;
         listed = true;
-        __syncwarp();
-
-        const bool negations = model.lane_flip();
-        const uint32_t spacing = 1 + model.rule.machine.negated;
-        uint32_t *mine = negations ? clear_pixels() : set_pixels();
-        uint32_t count = 0;
-        clause.each_include([&](Word word, uint32_t include) {
-            uint32_t rest =
-                model.checked_literals(word, include) & features_from(word, 0, model.rule.shape.pixel_features);
-            const uint32_t through_mine = warp::running_sum(__popc(rest), spacing);
-            for (uint32_t *end = mine + count + through_mine; rest;)
-                *--end = offset_of(model.first_feature(word) + take_highest_bit(rest));
-            count += warp::from(LANES - spacing + negations, through_mine);
-        });
-        set_count = warp::from(0, count);
-        clear_count = model.rule.machine.negated ? warp::from(1, count) : 0;
-
         find_range(clause, model.rule.shape.pixel_features, model.rule.shape.patch_rows, top, rows);
         find_range(clause, first_column_feature(), model.rule.shape.patch_columns, left, columns);
-        /* The rectangle's last patch answers for all of them. */
-        if (!rows || !columns ||
-            !in_bounds(Array::patches, corner_of(top + rows - 1, left + columns - 1), model.corners))
+
+        /* The rectangle's last patch answers for the bounds of all. */
+        const bool can_fire = rows && columns && count_pixels(clause) &&
+                              in_bounds(Array::patches, corner_of(top + rows - 1, left + columns - 1), model.corners);
+        if (can_fire)
+            list_pixels(clause);
+        else
             rows = columns = 0;
+    }
+
+    DEVICE uint32_t pixels_of(Word word, uint32_t include) const
+    {
+        return include & features_from(word, 0, model.rule.shape.pixel_features);
+    }
+
+    /* Returns false for a clause that wants some pixel both set and clear. */
+    template <class Clause>
+    DEVICE bool count_pixels(const Clause &clause)
+    {
+        uint32_t count = 0, contradicted = 0;
+        clause.each_include([&](Word word, uint32_t include) {
+            const uint32_t pixels = pixels_of(word, model.checked_literals(word, include));
+            count += __popc(pixels);
+            contradicted |= pixels & __shfl_xor_sync(ALL, pixels, 1) & model.lane_flip();
+        });
+        set_count = warp::sum(count & ~model.lane_flip());
+        clear_count = warp::sum(count & model.lane_flip());
+        return !warp::any(contradicted);
+    }
+
+    /* Takes 32 pixels at a time, a lane to each. */
+    template <class Clause>
+    DEVICE void list_pixels(const Clause &clause)
+    {
+        const uint32_t negated = model.rule.machine.negated, my_bit = 1u << lane();
+        uint32_t next_set = 0, next_clear = clear_start();
+        __syncwarp();
+        clause.each_include([&](Word word, uint32_t include) {
+            const uint32_t pixels = pixels_of(word, include);
+            for (uint32_t owners = warp::ballot(pixels); owners;) {
+                const uint32_t owner = (31 - __clz(owners)) & ~negated;
+                const uint32_t set = warp::from(owner, pixels), clear = warp::from(owner + 1, pixels) & -negated;
+                const uint32_t place =
+                    (set & my_bit ? next_set : next_clear) + __popc((set & my_bit ? set : clear) & (my_bit - 1));
+                if ((set | clear) & my_bit)
+                    list[place] = offset_of(model.first_feature(word.first_in_slot + owner) + lane());
+                next_set += __popc(set);
+                next_clear += __popc(clear);
+                owners &= low_bits(owner);
+            }
+        });
         __syncwarp();
     }
 
@@ -132,47 +164,52 @@ private:
         clause.each_include([&](Word word, uint32_t include) {
             const uint32_t bits = include & features_from(word, thermometer, positions - 1);
             const uint32_t base = model.first_feature(word) - thermometer;
-            if (bits && model.lane_flip())
-                end = min(end, base + __ffs(bits));
-            else if (bits)
-                begin = base + 32 - __clz(bits);
+            const uint32_t plain = bits & ~model.lane_flip(), negations = bits & model.lane_flip();
+            begin = plain ? base + 32 - __clz(plain) : begin;
+            end = negations ? min(end, base + __ffs(negations)) : end;
         });
         first = warp::most(begin);
         count = max(warp::least(end), first) - first;
     }
 
-    DEVICE uint32_t *set_pixels() const
+    DEVICE uint32_t clear_start() const
     {
-        return list;
+        return (set_count + 3) & ~3u;
     }
 
-    DEVICE uint32_t *clear_pixels() const
+    /* Ands in the pixels at some offsets, or their negations. One instruction takes two, and one read brings four. */
+    template <bool NEGATED, class PixelAt>
+    static DEVICE void conjoin(uint4 &match, PixelAt pixel_at, const uint32_t *offsets, uint32_t count)
     {
-        return list + model.list_words / 2;
-    }
-
-    /* Two pixels at a time, since one instruction combines three words. */
-    template <class Combine>
-    static DEVICE void fold(uint4 &into, const uint4 *corner, const uint32_t *offsets, uint32_t count, Combine combine)
-    {
-        const auto fold_in = [&](uint4 a, uint4 b) {
-            into = {combine(into.x, a.x, b.x), combine(into.y, a.y, b.y), combine(into.z, a.z, b.z),
-                    combine(into.w, a.w, b.w)};
+        const auto conjoin_two = [&](uint32_t one, uint32_t other) {
+            const uint32_t flip = NEGATED ? ALL : 0;
+            const uint4 a = pixel_at(one), b = pixel_at(other);
+            match.x &= (a.x ^ flip) & (b.x ^ flip), match.y &= (a.y ^ flip) & (b.y ^ flip);
+            match.z &= (a.z ^ flip) & (b.z ^ flip), match.w &= (a.w ^ flip) & (b.w ^ flip);
         };
-        const uint2 *pairs = reinterpret_cast<const uint2 *>(offsets);
+        const uint4 *fours = reinterpret_cast<const uint4 *>(offsets), *const last = fours + count / 4;
 #pragma unroll 1
-        for (uint32_t i = 0; i < count / 2; i++)
-            fold_in(corner[pairs[i].x], corner[pairs[i].y]);
-        if (count % 2)
-            fold_in(corner[offsets[count - 1]], corner[offsets[count - 1]]);
+        for (; fours != last; fours++) {
+            const uint4 four = *fours;
+            conjoin_two(four.x, four.y);
+            conjoin_two(four.z, four.w);
+        }
+        if (count & 2)
+            conjoin_two(last->x, last->y);
+        if (count & 1)
+            conjoin_two(offsets[count - 1], offsets[count - 1]);
     }
 
-    DEVICE uint4 match_tile(const uint4 *corner) const
+    DEVICE uint4 match_tile(const uint4 *tile, uint32_t corner) const
     {
+        const uint32_t corner_bytes = kept(corner * uint32_t{sizeof *tile});
+        const auto pixel_at = [&](uint32_t offset) {
+            const uint32_t bytes = offset * uint32_t{sizeof *tile} + corner_bytes;
+            return *reinterpret_cast<const uint4 *>(reinterpret_cast<const char *>(tile) + bytes);
+        };
         uint4 match = {ALL, ALL, ALL, ALL};
-        fold(match, corner, set_pixels(), set_count, [](uint32_t m, uint32_t a, uint32_t b) { return m & a & b; });
-        fold(match, corner, clear_pixels(), clear_count,
-             [](uint32_t m, uint32_t a, uint32_t b) { return m & ~a & ~b; });
+        conjoin<false>(match, pixel_at, list, set_count);
+        conjoin<true>(match, pixel_at, list + clear_start(), clear_count);
         return match;
     }
 
@@ -197,12 +234,15 @@ private:
         };
 
         uint32_t match = model.strip_corners & low_bits((columns - start.x) * model.rule.machine.stride);
-#pragma unroll 2
-        for (uint32_t i = lane() >> group_log; i < set_count; i += sharers)
-            match &= pixels_at(set_pixels()[i]);
-#pragma unroll 2
-        for (uint32_t i = lane() >> group_log; i < clear_count; i += sharers)
-            match &= ~pixels_at(clear_pixels()[i]);
+        const auto conjoin_share = [&](const uint32_t *offsets, uint32_t count, uint32_t flip) {
+        /* A lane with no literal left takes the last one again, which does no harm and keeps the warp together. */
+#pragma unroll 1
+            for (uint32_t done = 0, i = lane() >> group_log; done < count; done += 2 * sharers, i += 2 * sharers)
+                match &= (pixels_at(offsets[min(i, count - 1)]) ^ flip) &
+                         (pixels_at(offsets[min(i + sharers, count - 1)]) ^ flip);
+        };
+        conjoin_share(list, set_count, 0);
+        conjoin_share(list + clear_start(), clear_count, ALL);
         for (uint32_t distance = group; distance < LANES; distance *= 2)
             match &= __shfl_xor_sync(ALL, match, distance);
         return lane() < here ? match : 0;

@@ -20,6 +20,7 @@ DEVICE void add_to_poll(unsigned long long *poll, int32_t share)
 DEVICE int32_t await_poll(const volatile unsigned long long *poll, uint32_t blocks)
 {
     constexpr uint32_t PATIENCE = 1 << 28;
+#pragma unroll 1
     for (uint32_t tries = 0; tries < PATIENCE; tries++) {
         const unsigned long long seen = *poll;
         if (static_cast<uint32_t>(seen) == blocks)

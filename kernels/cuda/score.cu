@@ -28,9 +28,14 @@ struct Scoring {
     uint32_t shares_in_span, tiles_in_group, columns_in_group;
     bool staged;
 
+    __host__ DEVICE uint32_t group_examples() const
+    {
+        return tiles_in_group * TILE_EXAMPLES;
+    }
+
     __host__ DEVICE uint32_t tile_groups() const
     {
-        return divide_up(examples, tiles_in_group * TILE_EXAMPLES);
+        return divide_up(examples, group_examples());
     }
 
     __host__ DEVICE uint32_t column_groups() const
@@ -45,7 +50,7 @@ struct Scoring {
 
     __host__ DEVICE uint32_t tally_words() const
     {
-        return columns_in_group * tiles_in_group * TILE_EXAMPLES;
+        return columns_in_group * group_examples();
     }
 
     uint64_t shared_bytes() const
@@ -56,15 +61,16 @@ struct Scoring {
 };
 
 struct Task {
+    const uint4 *tiles;
     uint32_t first_example, examples;
     uint32_t span, first_clause, end_clause; /* counted from the launch's first */
     uint32_t first_column, columns;
 
     DEVICE Task(const Scoring &scoring, uint32_t number)
     {
-        const uint32_t group_examples = scoring.tiles_in_group * TILE_EXAMPLES;
-        first_example = number % scoring.tile_groups() * group_examples;
-        examples = min(scoring.examples - first_example, group_examples);
+        first_example = number % scoring.tile_groups() * scoring.group_examples();
+        examples = min(scoring.examples - first_example, scoring.group_examples());
+        tiles = scoring.tiles + uint64_t{first_example / TILE_EXAMPLES} * scoring.model.rule.shape.input_bits;
         number /= scoring.tile_groups();
 
         first_column = number % scoring.column_groups() * scoring.columns_in_group;
@@ -80,34 +86,58 @@ struct Task {
 
 extern __shared__ uint4 block_memory[];
 
+/* use(tile, the clause's outputs on it), for each tile of the task. */
+template <class Reader, class Use>
+DEVICE void each_vote(const Scoring &scoring, const Task &task, Reader reader, const StoredClause &clause, Use use)
+{
+    const uint32_t count = divide_up(task.examples, TILE_EXAMPLES), bits = scoring.model.rule.shape.input_bits;
+    if constexpr (std::is_same_v<Reader, FlatReader<false>>) {
+        if (scoring.staged && count == MOST_TILES) {
+            CrispOutputs outputs[MOST_TILES];
+            reader.conjoin(clause, block_memory, outputs);
+#pragma unroll
+            for (uint32_t tile = 0; tile < MOST_TILES; tile++)
+                use(tile, outputs[tile]);
+            return;
+        }
+    }
+#pragma unroll 1
+    for (uint32_t tile = 0; tile < count; tile++)
+        use(tile, scoring.staged ? reader.vote(clause, block_memory + tile * bits)
+                                 : reader.vote(clause, task.tiles + tile * bits));
+}
+
 template <class Reader>
-DEVICE void score_clause(const Scoring &scoring, const Task &task, uint32_t place, const uint4 *tiles, int32_t *tally)
+DEVICE void score_clause(const Scoring &scoring, const Task &task, uint32_t place, int32_t *tally)
 {
     const Model &model = scoring.model;
     const StoredClause clause(model, model.cells.check(scoring.first_clause + place));
+    const int32_t *weights = kept(scoring.weights.row(place) + task.first_column), first_weight = __ldg(weights);
     if (!count_included(clause) && !tm_empty_clause_predicts(&model.rule))
         return;
-    Reader reader(model, model.list_of_warp(reinterpret_cast<uint32_t *>(tally + scoring.tally_words())));
-    const int32_t *weights = scoring.weights.row(place) + task.first_column;
 
-    for (uint32_t first = 0, start = 0; first < task.examples;
-         first += TILE_EXAMPLES, start += model.rule.shape.input_bits) {
-        const auto outputs =
-            scoring.staged ? reader.vote(clause, block_memory + start) : reader.vote(clause, tiles + start);
+    const Reader reader(model, reinterpret_cast<uint32_t *>(tally + scoring.tally_words()));
+    each_vote(scoring, task, reader, clause, [&](uint32_t tile, const auto &outputs) {
+        const uint32_t first = tile * TILE_EXAMPLES + lane();
+        const auto add = [&](uint32_t column, int32_t weight) {
 #pragma unroll
-        for (uint32_t word = 0; word < TILE_WORDS; word++) {
-            const uint32_t example = first + word * LANES + lane();
-            const int32_t output = outputs.times(1, word);
-            if (!output || example >= task.examples)
-                continue;
-            if (scoring.outputs)
-                scoring.outputs[uint64_t{task.first_example + example} * scoring.clauses + place] = output;
-            else
-#pragma unroll 1
-                for (uint32_t column = 0; column < task.columns; column++)
-                    atomicAdd(tally + column * task.examples + example, output * __ldg(weights + column));
+            for (uint32_t word = 0; word < TILE_WORDS; word++)
+                atomicAdd(tally + column * scoring.group_examples() + first + word * LANES,
+                          outputs.times(weight, word));
+        };
+        if (scoring.outputs) {
+#pragma unroll
+            for (uint32_t word = 0, example = first; word < TILE_WORDS; word++, example += LANES)
+                if (example < task.examples)
+                    scoring.outputs[uint64_t{task.first_example + example} * scoring.clauses + place] =
+                        outputs.times(1, word);
+            return;
         }
-    }
+        add(0, first_weight);
+#pragma unroll 1
+        for (uint32_t column = 1; column < task.columns; column++)
+            add(column, __ldg(weights + column));
+    });
 }
 
 template <class Reader>
@@ -120,22 +150,21 @@ __global__ __launch_bounds__(THREADS, 2) void score(Launch launch, const __grid_
 
     for (uint32_t number = blockIdx.x; number < tasks; number += gridDim.x) {
         const Task task(scoring, number);
-        const uint4 *tiles = scoring.tiles + uint64_t{task.first_example / TILE_EXAMPLES} * rule.shape.input_bits;
         if (scoring.staged)
-            stage_tiles(block_memory, tiles, divide_up(task.examples, TILE_EXAMPLES) * rule.shape.input_bits);
-        for (uint32_t i = threadIdx.x; i < task.columns * task.examples; i += THREADS)
+            stage_tiles(block_memory, task.tiles, divide_up(task.examples, TILE_EXAMPLES) * rule.shape.input_bits);
+        for (uint32_t i = threadIdx.x; i < scoring.tally_words(); i += THREADS)
             tally[i] = 0;
         __syncthreads();
 
         for (uint32_t place = task.first_clause + warp::uniform(threadIdx.x / LANES); place < task.end_clause;
              place += WARPS)
-            score_clause<Reader>(scoring, task, place, tiles, tally);
+            score_clause<Reader>(scoring, task, place, tally);
         __syncthreads();
 
-        for (uint32_t i = threadIdx.x; i < task.columns * task.examples; i += THREADS) {
-            const uint64_t example = task.first_example + i % task.examples;
-            const uint32_t output = task.span + task.first_column + i / task.examples;
-            if (tally[i] && in_bounds(Array::classes, output, rule.machine.outputs))
+        for (uint32_t i = threadIdx.x; i < scoring.tally_words(); i += THREADS) {
+            const uint64_t example = task.first_example + i % scoring.group_examples();
+            const uint32_t output = task.span + task.first_column + i / scoring.group_examples();
+            if (tally[i] && example < scoring.examples && in_bounds(Array::classes, output, rule.machine.outputs))
                 atomicAdd(scoring.votes + example * rule.machine.outputs + output, tally[i]);
         }
         beat(number + 1);
@@ -144,9 +173,12 @@ __global__ __launch_bounds__(THREADS, 2) void score(Launch launch, const __grid_
 
 auto score_kernel(const Model &model)
 {
-    if (model.rule.machine.kind == TM_FUZZY)
-        return model.convolutional() ? score<FuzzyPatchReader> : score<FlatReader<true>>;
-    return model.convolutional() ? score<PatchReader> : score<FlatReader<false>>;
+    const bool fuzzy = model.rule.machine.kind == TM_FUZZY;
+    if (!model.convolutional())
+        return fuzzy ? score<FlatReader<true>> : score<FlatReader<false>>;
+    if (model.lists)
+        return fuzzy ? score<FuzzyPatchReader<false>> : score<PatchReader<false>>;
+    return fuzzy ? score<FuzzyPatchReader<true>> : score<PatchReader<true>>;
 }
 
 /* Settles how the work is cut, from the device's shared memory and size, and launches it. */
@@ -166,7 +198,7 @@ void launch_scoring(Device &device, const MachineMemory &memory, Scoring scoring
     const uint32_t uncut = scoring.tile_groups() * scoring.column_groups() * scoring.spans;
     scoring.shares_in_span = std::min(divide_up(TASKS_PER_BLOCK * resident, uncut),
                                       divide_up(scoring.clauses / scoring.spans, FEWEST_CLAUSES));
-    const uint32_t blocks = std::min(uncut * scoring.shares_in_span, memory.most_blocks);
+    const uint32_t blocks = std::min(uncut * scoring.shares_in_span, memory.most_warps / WARPS);
     device.launch(Kernel::score, kernel, {blocks, THREADS, shared_bytes}, scoring);
 }
 
@@ -227,20 +259,20 @@ void score_clauses(Device &device, const MachineMemory &memory, const Run &run, 
     const uint32_t most_clauses = clauses_that_fit(memory, TILE_EXAMPLES);
     const uint64_t tile_bytes = std::max(scoring_bytes_per_tile(model.rule), uint64_t{TILE_EXAMPLES} * most_clauses);
 
-    each_part(device, memory, run, memory.scratch.bytes / 2 / tile_bytes,
-              [&](Scoring scoring, uint64_t done, Arena &arena) {
-                  scoring.outputs = arena.take<uint8_t>(0);
-                  scoring.spans = 1;
-                  for (uint32_t first = 0; first < all_clauses; first += most_clauses) {
-                      scoring.first_clause = first;
-                      scoring.clauses = std::min(most_clauses, all_clauses - first);
-                      scoring.weights = {model.weights.data, scoring.clauses};
-                      device.clear(scoring.outputs, uint64_t{scoring.examples} * scoring.clauses);
-                      launch_scoring(device, memory, scoring);
-                      device.copy_rows(outputs + done * all_clauses + first, all_clauses, scoring.outputs,
-                                       scoring.clauses, scoring.examples);
-                  }
-              });
+    each_part(
+        device, memory, run, memory.scratch.bytes / 2 / tile_bytes, [&](Scoring scoring, uint64_t done, Arena &arena) {
+            scoring.outputs = arena.take<uint8_t>(0);
+            scoring.spans = 1;
+            for (uint32_t first = 0; first < all_clauses; first += most_clauses) {
+                scoring.first_clause = first;
+                scoring.clauses = std::min(most_clauses, all_clauses - first);
+                scoring.weights = {model.weights.data, scoring.clauses};
+                device.clear(scoring.outputs, uint64_t{scoring.examples} * scoring.clauses); /* for the empty clauses */
+                launch_scoring(device, memory, scoring);
+                device.copy_rows(outputs + done * all_clauses + first, all_clauses, scoring.outputs, scoring.clauses,
+                                 scoring.examples);
+            }
+        });
 }
 
 } // namespace gpu

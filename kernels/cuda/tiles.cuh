@@ -19,8 +19,8 @@ struct LessonsLeft {
     uint32_t first, count; /* in deal.numbers */
 
     DEVICE LessonsLeft(const tm_rule &rule, const DealMemory &deal, const Window &window, uint32_t rank)
-        : bank(deal.by_length[rank]), first(deal.starts[bank] + window.first_step * rule.machine.batch),
-          count(deal.starts[bank + 1] - first)
+        : bank(deal.by_length[rank]), first(deal.records[bank].start + window.first_step * rule.machine.batch),
+          count(deal.records[bank + 1].start - first)
     {
     }
 };
@@ -30,10 +30,10 @@ void tile_window(Device &device, const tm_rule &rule, const Epoch &epoch, const 
 
 void tile_examples(Device &device, const tm_rule &rule, Inputs inputs, uint32_t first, uint32_t count, uint4 *tiles);
 
-/* Copies tiles into shared memory, if they were given room there. The block must synchronize before it reads them. */
+/* Copies tiles into shared memory. The block must synchronize before it reads them. */
 DEVICE void stage_tiles(uint4 *staged, const uint4 *tiles, uint32_t elements)
 {
-    for (uint32_t i = threadIdx.x; i < elements; i += THREADS)
+    for (uint32_t i = threadIdx.x; i < elements; i += blockDim.x)
         staged[i] = __ldcg(tiles + i);
 }
 

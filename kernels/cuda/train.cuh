@@ -6,8 +6,7 @@
 namespace gpu
 {
 
-/* `bank_steps` is what deal_epoch returned. */
-void train_steps(Device &device, const MachineMemory &memory, const Epoch &epoch,
-                 const std::vector<uint32_t> &bank_steps, uint32_t first, uint32_t end, tm_fault fault);
+void train_steps(Device &device, const MachineMemory &memory, const Epoch &epoch, const std::vector<BankLoad> &loads,
+                 uint32_t first, uint32_t end, tm_fault fault);
 
 } // namespace gpu

@@ -5,11 +5,14 @@
 namespace gpu
 {
 
-TrainKernel convolutional_train_kernel(const tm_rule &rule)
+/* Lists are in the block only for a clause of one slot. */
+TrainKernel convolutional_train_kernel(const Model &model)
 {
-    if (rule.machine.kind == TM_FUZZY)
-        return train_kernel_among<FuzzyPatchReader, HeldClause<1>, StoredClause>(rule);
-    return train_kernel_among<PatchReader, HeldClause<1>, HeldClause<4>, StoredClause>(rule);
+    if (model.rule.machine.kind == TM_FUZZY)
+        return model.lists ? train_kernel_among<FuzzyPatchReader<false>, StoredClause>(model)
+                           : train_kernel_among<FuzzyPatchReader<true>, HeldClause<1>>(model);
+    return model.lists ? train_kernel_among<PatchReader<false>, HeldClause<2>, StoredClause>(model)
+                       : train_kernel_among<PatchReader<true>, HeldClause<1>>(model);
 }
 
 } // namespace gpu

@@ -4,11 +4,12 @@
 namespace gpu
 {
 
-TrainKernel flat_train_kernel(const tm_rule &rule)
+TrainKernel flat_train_kernel(const Model &model)
 {
-    if (rule.machine.kind == TM_FUZZY)
-        return train_kernel_among<FlatReader<true>, HeldClause<2>, HeldClause<10>, StoredClause>(rule);
-    return train_kernel_among<FlatReader<false>, HeldClause<1>, HeldClause<2>, HeldClause<10>, StoredClause>(rule);
+    if (model.rule.machine.kind == TM_FUZZY)
+        return train_kernel_among<FlatReader<true>, HeldClause<2>, HeldClause<5>, HeldClause<10>, StoredClause>(model);
+    return train_kernel_among<FlatReader<false>, HeldClause<1>, HeldClause<2>, HeldClause<4>, HeldClause<7>,
+                              HeldClause<10>, StoredClause>(model);
 }
 
 } // namespace gpu

@@ -9,7 +9,7 @@
 
 #include "kernels/cuda/feedback.cuh"
 #include "kernels/cuda/poll.cuh"
-#include "kernels/cuda/tiles.cuh"
+#include "kernels/cuda/teams.cuh"
 
 namespace gpu
 {
@@ -27,12 +27,13 @@ struct Training {
     Epoch epoch;
     Window window;
     TrainingRoom room;
-    uint32_t teams, team_size;
     tm_fault fault;
+    Teams teams;
 };
 
 extern __shared__ uint4 block_memory[];
-static __shared__ uint32_t next_clause;
+static __shared__ uint32_t next_clause[LANES]; /* only lane 0's counts, but one for each spares electing it */
+static __shared__ uint32_t busy_since;
 static __shared__ uint32_t missed_in_warp[TM_MAX_BATCH / LANES];
 
 /* One block's share of one bank. */
@@ -40,14 +41,15 @@ template <class Reader, class Clause>
 class BankTrainer
 {
 public:
-    DEVICE BankTrainer(const Training &training, uint32_t rank)
+    DEVICE BankTrainer(const Training &training, uint32_t team, uint32_t rank)
         : training(training), model(training.model), rule(model.rule), window(training.window),
-          first_batch(rank * window.steps)
+          first_batch(rank * window.steps),
+          team_size(training.teams.first_block[team + 1] - training.teams.first_block[team])
     {
         const LessonsLeft left(rule, training.epoch.deal, window, rank);
-        const uint32_t member = blockIdx.x / training.teams;
-        const uint32_t share = rule.machine.clauses / training.team_size,
-                       odd = rule.machine.clauses % training.team_size;
+        const uint32_t member = blockIdx.x - training.teams.first_block[team];
+        bank = left.bank;
+        const uint32_t share = rule.machine.clauses / team_size, odd = rule.machine.clauses % team_size;
         lessons = min(left.count, window.steps * rule.machine.batch);
         first_clause = left.bank * rule.machine.clauses + member * share + min(member, odd);
         end_clause = first_clause + share + (member < odd);
@@ -61,14 +63,16 @@ public:
             if (voting)
                 open_vote(first_batch + step, voting);
             const uint32_t judged = voted ? judge(first_batch + step - 1, voted) : 0;
-            if (threadIdx.x == 0)
-                next_clause = first_clause + WARPS;
+            if (threadIdx.x < LANES)
+                next_clause[lane()] = first_clause + blockDim.x / LANES;
             __syncthreads();
+            if (threadIdx.x == 0)
+                busy_since = clock();
 
             /* Clauses differ widely in their work, so a warp draws its next one when it is free. */
             for (uint32_t clause = warp::uniform(first_clause + threadIdx.x / LANES); clause < end_clause;) {
                 visit(model.cells.check(clause), judged, voting, first_batch + step);
-                clause = warp::uniform(lane() == 0 ? atomicInc(&next_clause, UINT32_MAX) : 0);
+                clause = warp::uniform(atomicAdd(&next_clause[lane()], 1));
             }
             __syncthreads();
 
@@ -97,7 +101,7 @@ private:
     DEVICE void open_vote(uint32_t batch, uint32_t count) const
     {
         stage_tiles(block_memory, window.memory.tiles.row(batch), training.room.staged_elements);
-        for (uint32_t i = threadIdx.x; i < tiles_in_batch(rule) * TILE_EXAMPLES; i += THREADS) {
+        for (uint32_t i = threadIdx.x; i < tiles_in_batch(rule) * TILE_EXAMPLES; i += blockDim.x) {
             in_room<int32_t>(training.room.tally)[i] = 0;
             if (rule.shape.weights_per_clause > 1)
                 in_room<uint32_t>(training.room.weight_in_vote)[i] =
@@ -109,13 +113,13 @@ private:
     {
         unsigned long long *polls = window.memory.polls.row(batch);
         if (!rule.machine.focused_negatives) {
-            for (uint32_t i = threadIdx.x; i < count; i += THREADS)
+            for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
                 add_to_poll(polls + i, in_room<int32_t>(training.room.tally)[i]);
             return;
         }
 
         /* Focused sampling needs every class's vote. They are summed here, from the outputs, to need no room. */
-        for (uint32_t at = threadIdx.x; at < rule.machine.outputs * count; at += THREADS) {
+        for (uint32_t at = threadIdx.x; at < rule.machine.outputs * count; at += blockDim.x) {
             const uint32_t output = at / count, i = at % count;
             int32_t share = 0;
             for (uint32_t clause = first_clause; clause < end_clause; clause++)
@@ -141,7 +145,7 @@ private:
         if (rule.machine.focused_negatives)
             poll += subject.weight * count;
 
-        const int32_t gap = tm_gap(&rule, lesson.goal, await_poll(poll, training.team_size));
+        const int32_t gap = tm_gap(&rule, lesson.goal, await_poll(poll, team_size));
         odds = {tm_choice_key(&epoch.keys, lesson.number), tm_chance(&rule, gap),
                 tm_noise_key(&epoch.keys, lesson.number), static_cast<uint16_t>(turn),
                 static_cast<int16_t>(gap > 0 ? 1 : -1)};
@@ -151,8 +155,8 @@ private:
     DEVICE uint32_t judge(uint32_t batch, uint32_t count) const
     {
         if (rule.machine.focused_negatives) {
-            for (uint32_t at = threadIdx.x; at < rule.machine.outputs * count; at += THREADS)
-                await_poll(window.memory.polls.row(batch) + at, training.team_size);
+            for (uint32_t at = threadIdx.x; at < rule.machine.outputs * count; at += blockDim.x)
+                await_poll(window.memory.polls.row(batch) + at, team_size);
             __threadfence();
             __syncthreads();
         }
@@ -163,7 +167,7 @@ private:
         };
         const Odds never = {1, 0};
         uint32_t listed = 0;
-        for (uint32_t first = 0; first < count; first += THREADS) {
+        for (uint32_t first = 0; first < count; first += blockDim.x) {
             const uint32_t turn = first + threadIdx.x;
             Odds odds = never;
             Subject subject = {};
@@ -175,7 +179,7 @@ private:
             if (lane() == 0)
                 counts[threadIdx.x / LANES] = __popc(missed);
             __syncthreads();
-            const uint32_t theirs = lane() < WARPS ? counts[lane()] : 0;
+            const uint32_t theirs = lane() < blockDim.x / LANES ? counts[lane()] : 0;
             const uint32_t before = listed + warp::sum(lane() < threadIdx.x / LANES ? theirs : 0);
             if (odds.chance)
                 put(before + __popc(missed & low_bits(lane())), odds, subject);
@@ -204,7 +208,7 @@ private:
 
         Clause clause(model, number);
         ClauseWeights weights(model, number);
-        Reader reader(model, model.list_of_warp(in_room<uint32_t>(training.room.lists)));
+        Reader reader(model, in_room<uint32_t>(training.room.lists));
         Feedback feedback(model, reader, clause, weights, has_fired_word ? fired[lane()] : 0);
         if (feedback.run({in_room<Odds>(training.room.odds), in_room<Subject>(training.room.subjects), judged},
                          tm_clause_key(keys, number)))
@@ -232,6 +236,8 @@ private:
 
     DEVICE void report(uint32_t step) const
     {
+        if (threadIdx.x == 0)
+            atomicAdd(&training.epoch.deal.records[bank].busy_cycles, static_cast<uint32_t>(clock()) - busy_since);
         beat(first_batch + step + 1);
         if (is_first_thread())
             static_cast<volatile Beacon *>(this_launch.beacon)->step = window.first_step + step;
@@ -241,7 +247,7 @@ private:
     const Model &model;
     const tm_rule &rule;
     const Window &window;
-    uint32_t first_batch;
+    uint32_t first_batch, team_size, bank;
     uint32_t lessons; /* in this window, and not yet voted on */
     uint32_t first_clause, end_clause;
 };
@@ -265,32 +271,38 @@ DEVICE void suffer(tm_fault fault)
 }
 
 template <class Reader, class Clause>
-__global__ __launch_bounds__(THREADS,
-                             Clause::BLOCKS_PER_PROCESSOR) void train(Launch launch,
-                                                                      const __grid_constant__ Training training)
+__global__ __launch_bounds__(Clause::MOST_THREADS, 1) void train(Launch launch,
+                                                                 const __grid_constant__ Training training)
 {
     enter(launch);
     if (is_first_thread())
         launch.beacon->step = training.window.first_step;
     suffer(training.fault);
-    for (uint32_t rank = blockIdx.x % training.teams; rank < training.window.banks; rank += training.teams)
-        BankTrainer<Reader, Clause>(training, rank).run();
+
+    uint32_t team = 0;
+    while (training.teams.first_block[team + 1] <= blockIdx.x)
+        team++;
+    for (uint32_t rank = team; rank < training.window.banks; rank += training.teams.count)
+        BankTrainer<Reader, Clause>(training, team, rank).run();
 }
 
-using TrainKernel = void (*)(Launch, Training);
+struct TrainKernel {
+    void (*entry)(Launch, Training);
+    uint32_t most_threads;
+};
 
-/* The kernel for the first of `Clauses` that has room for the machine's clause. */
+/* The kernel for the first of the kinds of clause that has room for the machine's. */
 template <class Reader, class Clause, class... Roomier>
-TrainKernel train_kernel_among(const tm_rule &rule)
+TrainKernel train_kernel_among(const Model &model)
 {
     if constexpr (sizeof...(Roomier) > 0)
-        if (rule.clause_words > Clause::MOST_WORDS)
-            return train_kernel_among<Reader, Roomier...>(rule);
-    return train<Reader, Clause>;
+        if (model.rule.clause_words > Clause::MOST_WORDS)
+            return train_kernel_among<Reader, Roomier...>(model);
+    return {train<Reader, Clause>, Clause::MOST_THREADS};
 }
 
 /* Each is in a file of its own, so that they compile side by side. */
-TrainKernel flat_train_kernel(const tm_rule &rule);
-TrainKernel convolutional_train_kernel(const tm_rule &rule);
+TrainKernel flat_train_kernel(const Model &model);
+TrainKernel convolutional_train_kernel(const Model &model);
 
 } // namespace gpu

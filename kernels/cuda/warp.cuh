@@ -41,13 +41,19 @@ DEVICE uint32_t take_highest_bit(uint32_t &bits)
     return bit;
 }
 
-/* Hides how a pointer was made. The compiler then keeps it, where it would make it anew, in 64 bits, for each use. */
+/* Hides how an address was made, so that the compiler keeps it where it would work it out anew for each use. */
 template <class T>
 DEVICE T *kept(T *pointer)
 {
     asm("" : "+l"(pointer));
     __builtin_assume(__isGlobal(pointer));
     return pointer;
+}
+
+DEVICE uint32_t kept(uint32_t value)
+{
+    asm("" : "+r"(value));
+    return value;
 }
 
 namespace warp
@@ -126,7 +132,8 @@ DEVICE uint32_t transpose(uint32_t row)
 #pragma unroll
     for (uint32_t size = 16; size; size /= 2, left ^= left << size) {
         const uint32_t other = __shfl_xor_sync(ALL, row, size);
-        row = lane() & size ? (row & ~left) | (other >> size & left) : (row & left) | (other << size & ~left);
+        const uint32_t stays = lane() & size ? ~left : left;
+        row = (row & stays) | (__funnelshift_l(other, other, lane() & size ? LANES - size : size) & ~stays);
     }
     return row;
 }
