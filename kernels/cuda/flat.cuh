@@ -67,23 +67,29 @@ public:
     DEVICE bool fires(const Clause &clause, const uint32_t *input, uint32_t)
     {
         example = kept(input + (lane() >> model.rule.machine.negated));
-        uint32_t misses = 0;
-        clause.each_include([&](Word word, uint32_t include) {
-            const uint32_t missed = include & ~literals(word);
-            misses = FUZZY ? misses + __popc(missed) : misses | missed;
-        });
-        return FUZZY ? tm_output(&model.rule, warp::sum(misses)) : !warp::any(misses);
+        const auto fires_with = [&](bool negated) {
+            uint32_t misses = 0;
+            clause.each_include([&](Word word, uint32_t include) {
+                const uint32_t missed = include & ~literals(word, negated);
+                misses = FUZZY ? misses + __popc(missed) : misses | missed;
+            });
+            return FUZZY ? tm_output(&model.rule, warp::sum(misses)) != 0 : !warp::any(misses);
+        };
+        /* Each branch reads at constant offsets. */
+        return model.rule.machine.negated ? fires_with(true) : fires_with(false);
     }
 
     DEVICE uint32_t literals(Word word) const
     {
-        /* Two loads, of which one is made, so that each has a constant offset. */
-        if (model.rule.machine.negated)
-            return __ldg(example + word.first_in_slot / 2) ^ model.lane_flip();
-        return __ldg(example + word.first_in_slot);
+        return literals(word, model.rule.machine.negated);
     }
 
 private:
+    DEVICE uint32_t literals(Word word, bool negated) const
+    {
+        return __ldg(example + (word.first_in_slot >> negated)) ^ model.lane_flip();
+    }
+
     struct Literal {
         uint32_t feature, flip;
 
