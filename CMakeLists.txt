@@ -27,8 +27,8 @@ if(TM_CUDA STREQUAL "AUTO")
     set(TM_CUDA ${CMAKE_CUDA_COMPILER})
 endif()
 if(TM_CUDA)
-    # Machine code for the tuned target, and PTX that every other card from Turing on compiles when it first runs.
-    set(CMAKE_CUDA_ARCHITECTURES "75-virtual;90-real" CACHE STRING "CUDA architectures")
+    # Machine code for Ampere to Hopper. Turing and later cards compile the PTX when they first run it.
+    set(CMAKE_CUDA_ARCHITECTURES "75-virtual;80;90-real" CACHE STRING "CUDA architectures")
     enable_language(CUDA)
 endif()
 

@@ -17,3 +17,7 @@ add_subdirectory(fuzz)
 add_test(NAME end-to-end COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-pytest.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(end-to-end PROPERTIES
     ENVIRONMENT TM_BUILD_DIR=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77 LABELS python TIMEOUT 1800)
+
+if(TM_CUDA)
+    add_subdirectory(gpu)
+endif()

@@ -1,7 +1,7 @@
 add_library(tm-cuda OBJECT
     backend.cu deal.cu device.cu memory.cu score.cu state.cu teams.cu tiles.cu
     train.cu train_convolutional.cu train_flat.cu)
-set_target_properties(tm-cuda PROPERTIES CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON)
+target_compile_features(tm-cuda PRIVATE cuda_std_17)
 target_compile_options(tm-cuda PRIVATE -Xcompiler=-Wall $<$<BOOL:${TM_WERROR}>:-Werror=all-warnings>)
 
 # The runtime is linked statically, so that the same worker runs on a machine with no driver.
