@@ -48,6 +48,9 @@ void prune(struct service *service)
     struct user *user;
     SLIST_FOREACH (user, &service->users, link)
         prune_user(service, user);
+    /* The cache gives way on a disk that is filling up. */
+    if (service->cache.bytes > service->devices.disk_free_bytes)
+        cache_trim(&service->cache, service->cache.bytes / 2);
 }
 
 bool prune_for_room(struct service *service, struct user *user, uint64_t bytes, struct refusal *why)

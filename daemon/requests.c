@@ -110,7 +110,7 @@ static void serve_remove(struct connection *connection, const Tm__Request *reque
                                               job->done_published ? (unsigned long long)job->parent : id));
         return;
     }
-    for (size_t i = service->jobs.count; job->children > 0 && service->jobs.by_id[--i] != job;)
+    for (size_t i = service->jobs.count; service->jobs.by_id[--i] != job;)
         if (service->jobs.by_id[i]->parent == id)
             job_remove(service, service->jobs.by_id[i]);
     job_remove(service, job);

@@ -202,6 +202,7 @@ int service_run(struct service *service)
     uv_run(&service->loop, UV_RUN_DEFAULT);
     disk_stop(service->disk);
     journal_close(service->journal);
+    store_empty_scratch();
     log_flush();
     return EXIT_SUCCESS;
 }

@@ -76,6 +76,11 @@ static void remove_scratch(void *context, int folder, const char *name)
         unlinkat(folder, name, 0);
 }
 
+int store_empty_scratch(void)
+{
+    return visit_folder("scratch", remove_scratch, NULL);
+}
+
 int store_enter(const char *folder)
 {
     static const char *const parts[] = {"spool", "checkpoints", "scratch"};
@@ -86,7 +91,7 @@ int store_enter(const char *folder)
         status = store_lock("lock");
     for (size_t i = 0; i < sizeof parts / sizeof *parts && status == 0; i++)
         status = store_make_folders(parts[i], 0700);
-    return status < 0 ? status : visit_folder("scratch", remove_scratch, NULL);
+    return status < 0 ? status : store_empty_scratch();
 }
 
 struct path store_blob_path(uid_t uid, const char *handle)

@@ -5,7 +5,7 @@
  *     jobs.db                  the journal
  *     spool/UID-HANDLE         uploads and outputs
  *     checkpoints/JOB.new|old  a job's last two
- *     scratch/tmd-SERIAL       files being written, and prepared sets; emptied at start-up
+ *     scratch/tmd-SERIAL       files being written, and prepared sets; emptied at start-up and at exit
  *
  * A file gets its name in spool/ or checkpoints/ only once it is whole and synced. No name comes from a client.
  * Except for the naming functions these calls block, so the loop leaves them to disk.h. They return a descriptor or 0,
@@ -29,6 +29,8 @@ int store_lock(const char *path);
 
 /* Makes the folder if need be, locks it, moves into it and empties scratch/. */
 int store_enter(const char *folder);
+
+int store_empty_scratch(void);
 
 /* Like mkdir -p. */
 int store_make_folders(const char *path, mode_t mode);

@@ -10,8 +10,10 @@ function(tm_unit_test name)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS unit)
 endfunction()
 
+add_subdirectory(unit/daemon)
 add_subdirectory(unit/proto)
 add_subdirectory(unit/worker)
+add_subdirectory(stand-ins)
 add_subdirectory(fuzz)
 
 add_test(NAME end-to-end COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-pytest.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

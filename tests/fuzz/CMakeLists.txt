@@ -29,3 +29,4 @@ function(tm_fuzzer name)
     set_tests_properties(fuzz-${name} PROPERTIES LABELS fuzz)
 endfunction()
 
+tm_fuzzer(request SOURCES request.c LIBRARIES tm-daemon CORPUS corpus/request OPTIONS -max_len=4096)

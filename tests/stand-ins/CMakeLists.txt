@@ -1,0 +1,8 @@
+# With these beside a copy of tmd, tests give it any number of cards, and jobs that do as they are told.
+add_library(stand-in-nvml MODULE nvml.c)
+add_executable(stand-in-worker worker.c)
+target_link_libraries(stand-in-worker PRIVATE tm-proto)
+set_target_properties(stand-in-nvml PROPERTIES
+    PREFIX "" OUTPUT_NAME libnvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-ins)
+set_target_properties(stand-in-worker PROPERTIES
+    OUTPUT_NAME tm-worker RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-ins)

@@ -1,0 +1,221 @@
+/*
+ * A stand-in for tm-worker that needs no card and computes nothing. A job needs --clauses MiB, and runs until the test
+ * leaves it an order in the file $TM_STAND_IN/job-N:
+ *
+ *     finish       succeed, with the job's number as its output
+ *     cuda CODE    fail with that CUDA error
+ *     epochs N     report so many more epochs
+ *     hang         fall silent
+ *     say          write the same line to standard error five times
+ *     grow         take 64 MiB
+ *     garbage      send what is not a report
+ *     connect      greet $TM_STAND_IN_SOCKET as a client, and write its answer to standard error
+ *
+ * A predict job is brief and finishes by itself. A tune job has two rounds of --trials children. The self-test fails
+ * while a file is named after the card's UUID.
+ */
+#include "proto/channel.h"
+#include "proto/frame.h"
+#include "proto/worker.pb-c.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define POLL_MS 10
+#define MAX_TRIALS 16
+
+#define SEND(which, member, value)                                                                                     \
+    tm_channel_send(TM_WORKER_CHANNEL,                                                                                 \
+                    &(Tm__Report){.base = PROTOBUF_C_MESSAGE_INIT(&tm__report__descriptor),                            \
+                                  .body_case = TM__REPORT__BODY_##which,                                               \
+                                  .member = (value)}                                                                   \
+                         .base,                                                                                        \
+                    NULL)
+
+static Tm__Empty empty = TM__EMPTY__INIT;
+
+static unsigned long option(const Tm__Task *task, const char *name)
+{
+    for (size_t i = 0; i < task->n_options; i++)
+        if (strcmp(task->options[i]->name, name) == 0)
+            return strtoul(task->options[i]->value, NULL, 10);
+    return 1;
+}
+
+static int find_file(const Tm__Task *task, const struct tm_descriptors *files, Tm__File__Use use)
+{
+    for (size_t i = 0; i < task->n_files; i++)
+        if (task->files[i]->use == use)
+            return files->fds[i];
+    return -1;
+}
+
+static void fail(int cuda_code)
+{
+    Tm__Failure failure = TM__FAILURE__INIT;
+    failure.kind = TM__FAILURE__KIND__CUDA;
+    failure.message = "the card said no";
+    failure.cause = "cudaErrorStandIn";
+    failure.kernel = "feedback";
+    TM_SET(&failure, cuda_code, cuda_code);
+    SEND(FAILURE, failure, &failure);
+    _exit(1);
+}
+
+static void search(const Tm__Task *task)
+{
+    Tm__Result result = TM__RESULT__INIT;
+    Tm__Submit child = TM__SUBMIT__INIT, *children[MAX_TRIALS];
+    uint8_t round = task->memo.len ? task->memo.data[0] + 1 : 0;
+    child.kind = "train";
+    child.options = (Tm__Option *[]){&(Tm__Option){PROTOBUF_C_MESSAGE_INIT(&tm__option__descriptor), "threads", "1"}};
+    child.n_options = 1;
+    for (; round < 2 && result.n_children < option(task, "trials"); result.n_children++)
+        children[result.n_children] = &child;
+    result.children = children;
+    TM_SET(&result, memo, ((ProtobufCBinaryData){1, &round}));
+    for (size_t i = 0; round == 2 && i < task->n_children; i++)
+        if (task->children[i]->output)
+            result.output_handle = task->children[i]->output->handle;
+    SEND(FINISHED, finished, &result);
+}
+
+static void prepare(const Tm__Task *task, const struct tm_descriptors *files)
+{
+    Tm__Plan plan = TM__PLAN__INIT;
+    bool cached = find_file(task, files, TM__FILE__USE__PREPARED) >= 0;
+    plan.device_bytes = plan.host_bytes = option(task, "clauses") << 20;
+    plan.json = cached ? "{\"cached\":true}" : "{\"cached\":false}";
+    TM_SET(&plan, wrote_prepared, !cached);
+    TM_SET(&plan, brief, strcmp(task->kind, "predict") == 0);
+    SEND(PLANNED, planned, &plan);
+}
+
+static void greet_as_client(void)
+{
+    static const uint8_t hello[] = {4, 0, 0, 0, 0x0a, 2, 0x08, 1};
+    uint8_t frame[256];
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", getenv("TM_STAND_IN_SOCKET"));
+    int client = socket(AF_UNIX, SOCK_STREAM, 0);
+    ssize_t size = 0;
+    if (connect(client, (struct sockaddr *)&address, sizeof address) == 0 && write(client, hello, sizeof hello) > 0)
+        size = read(client, frame, sizeof frame) - TM_FRAME_HEADER;
+    Tm__Reply *reply = size > 0 ? tm_message_unpack(&tm__reply__descriptor, frame + TM_FRAME_HEADER, size) : NULL;
+    fprintf(stderr, "%s\n", reply && reply->body_case == TM__REPLY__BODY_ERROR ? reply->error->message : "let in");
+    tm_message_free(reply);
+    close(client);
+}
+
+static void take_order(uint64_t job, char *order, int size)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/job-%llu", getenv("TM_STAND_IN"), (unsigned long long)job);
+    FILE *file = fopen(path, "re");
+    if (!file || !fgets(order, size, file))
+        *order = '\0';
+    if (file)
+        fclose(file);
+    if (*order && strcmp(order, "finish") != 0)
+        unlink(path);
+}
+
+static void obey(const char *order, Tm__Position *position)
+{
+    unsigned long number = strtoul(order + strcspn(order, " "), NULL, 10);
+    if (strncmp(order, "cuda", 4) == 0)
+        fail((int)number);
+    for (; strncmp(order, "epochs", 6) == 0 && number > 0; number--) {
+        Tm__Epoch epoch = TM__EPOCH__INIT;
+        epoch.epoch = position->epoch++;
+        SEND(EPOCH, epoch, &epoch);
+    }
+    if (strcmp(order, "hang") == 0)
+        pause();
+    for (int i = 0; strcmp(order, "say") == 0 && i < 5; i++)
+        fputs("the same \033[2J line\n", stderr);
+    if (strcmp(order, "grow") == 0 &&
+        mmap(NULL, 64 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
+        abort();
+    if (strcmp(order, "garbage") == 0 && write(TM_WORKER_CHANNEL, "\0\xff\xff", 3) < 0)
+        abort();
+    if (strcmp(order, "connect") == 0)
+        greet_as_client();
+}
+
+static bool is_told_to_stop(void)
+{
+    if (poll(&(struct pollfd){.fd = TM_WORKER_CHANNEL, .events = POLLIN}, 1, POLL_MS) <= 0)
+        return false;
+    Tm__Order *order = tm_channel_receive(TM_WORKER_CHANNEL, &tm__order__descriptor, NULL);
+    bool stop = !order || order->body_case == TM__ORDER__BODY_STOP;
+    tm_message_free(order);
+    return stop;
+}
+
+/* A checkpoint is just the epoch. */
+static void run(const Tm__Task *task, const struct tm_descriptors *files)
+{
+    Tm__Position position = TM__POSITION__INIT;
+    position.has_epoch = true;
+    if (pread(find_file(task, files, TM__FILE__USE__CHECKPOINT), &position.epoch, sizeof position.epoch, 0) <= 0)
+        position.epoch = 1;
+    SEND(STARTED, started, &position);
+    char order[64] = "";
+    while (strcmp(task->kind, "predict") != 0 && strcmp(order, "finish") != 0) {
+        if (is_told_to_stop()) {
+            if (write(find_file(task, files, TM__FILE__USE__CHECKPOINT_SPARE), &position.epoch, 4) > 0)
+                SEND(CHECKPOINTED, checkpointed, &position);
+            SEND(STOPPED, stopped, &empty);
+            return;
+        }
+        take_order(task->job, order, sizeof order);
+        obey(order, &position);
+        SEND(PROGRESS, progress, &position);
+    }
+    Tm__Result result = TM__RESULT__INIT;
+    TM_SET(&result, wrote_output,
+           dprintf(find_file(task, files, TM__FILE__USE__OUTPUT), "%llu", (unsigned long long)task->job) > 0);
+    SEND(FINISHED, finished, &result);
+}
+
+static void test_card(void)
+{
+    char path[4096];
+    Tm__Result result = TM__RESULT__INIT;
+    snprintf(path, sizeof path, "%s/%s", getenv("TM_STAND_IN"), getenv("CUDA_VISIBLE_DEVICES"));
+    if (access(path, F_OK) == 0)
+        fail(700);
+    SEND(FINISHED, finished, &result);
+}
+
+int main(void)
+{
+    struct tm_descriptors files;
+    Tm__Order *order;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    while ((order = tm_channel_receive(TM_WORKER_CHANNEL, &tm__order__descriptor, &files))) {
+        const Tm__Task *task = order->body_case == TM__ORDER__BODY_TASK ? order->task : NULL;
+        if (order->body_case == TM__ORDER__BODY_LEASE)
+            SEND(READY, ready, &empty);
+        else if (task && task->stage == TM__TASK__STAGE__SELF_TEST)
+            test_card();
+        else if (task && task->stage == TM__TASK__STAGE__RUN)
+            run(task, &files);
+        else if (task && strcmp(task->kind, "tune") == 0)
+            search(task);
+        else if (task)
+            prepare(task, &files);
+        tm_descriptors_close(&files);
+        tm_message_free(order);
+    }
+    return 0;
+}
