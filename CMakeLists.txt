@@ -27,8 +27,13 @@ if(TM_CUDA STREQUAL "AUTO")
     set(TM_CUDA ${CMAKE_CUDA_COMPILER})
 endif()
 if(TM_CUDA)
-    # Machine code for Ampere to Hopper. Turing and later cards compile the PTX when they first run it.
-    set(CMAKE_CUDA_ARCHITECTURES "75-virtual;80;90-real" CACHE STRING "CUDA architectures")
+    # A confined worker cannot cache what the driver compiles from PTX, so this machine's own cards get machine code too.
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE cards ERROR_QUIET)
+    string(REGEX MATCHALL "[0-9]+\\.[0-9]\n" cards "${cards}")
+    list(TRANSFORM cards REPLACE "([0-9]+)\\.([0-9])\n" "\\1\\2-real")
+    list(FILTER cards INCLUDE REGEX "^(75|1[0-9][0-9])-")
+    list(REMOVE_DUPLICATES cards)
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80 90-real ${cards} CACHE STRING "CUDA architectures")
     enable_language(CUDA)
 endif()
 
