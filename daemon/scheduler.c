@@ -15,7 +15,7 @@
 
 struct round {
     struct offer *offers;
-    int offer_count;
+    size_t offer_count;
     struct claim *running, *waiting;
     size_t running_count, waiting_count;
     size_t cpu_bound; /* waiting jobs that will share the free cores */
@@ -85,13 +85,13 @@ static enum obstacle obstacle_at(const struct offer *offers, int device, const s
 }
 
 /* The GPU with the least in the way, and of those the least busy. */
-static enum obstacle best_gpu(const struct round *round, const struct need *need, int *device)
+static enum obstacle best_gpu(const struct offer *offers, size_t count, const struct need *need, int *device)
 {
     enum obstacle least = OBSTACLE_UNWANTED;
     *device = HOST;
-    for (int at = HOST + 1; at < round->offer_count; at++) {
-        enum obstacle obstacle = obstacle_at(round->offers, at, need);
-        bool less_busy = round->offers[at].used_slots < round->offers[*device].used_slots;
+    for (int at = HOST + 1; at < (int)count; at++) {
+        enum obstacle obstacle = obstacle_at(offers, at, need);
+        bool less_busy = offers[at].used_slots < offers[*device].used_slots;
         if (obstacle < least || (obstacle == least && less_busy)) {
             least = obstacle;
             *device = at;
@@ -103,8 +103,7 @@ static enum obstacle best_gpu(const struct round *round, const struct need *need
 int likely_gpu(const struct offer *offers, size_t offer_count, const struct need *need)
 {
     int device;
-    struct round round = {.offers = (struct offer *)offers, .offer_count = (int)offer_count};
-    return best_gpu(&round, need, &device) == OBSTACLE_NONE ? device : NO_DEVICE;
+    return best_gpu(offers, offer_count, need, &device) == OBSTACLE_NONE ? device : NO_DEVICE;
 }
 
 /* A GPU is so much faster that a job waits for its turn there; it takes the CPU only where the wait has no known end.
@@ -121,7 +120,7 @@ static bool worth_waiting_for(const struct offer *gpu, enum obstacle obstacle, c
 static enum obstacle place(const struct round *round, const struct need *need, int *device)
 {
     enum obstacle on_cpu = obstacle_at(round->offers, HOST, need);
-    enum obstacle on_gpu = best_gpu(round, need, device);
+    enum obstacle on_gpu = best_gpu(round->offers, round->offer_count, need, device);
     bool take_cpu = on_gpu == OBSTACLE_NONE
                         ? on_cpu == OBSTACLE_NONE && need->cpu_faster
                         : on_cpu < OBSTACLE_TOO_LARGE && !worth_waiting_for(&round->offers[*device], on_gpu, need);
@@ -135,7 +134,7 @@ static bool is_cpu_bound(const struct round *round, const struct need *need)
 {
     int gpu;
     return !need->brief && need->want.kind != TM_WANT_GPU &&
-           (need->cpu_faster || best_gpu(round, need, &gpu) >= OBSTACLE_QUARANTINE);
+           (need->cpu_faster || best_gpu(round->offers, round->offer_count, need, &gpu) >= OBSTACLE_QUARANTINE);
 }
 
 static unsigned grant_threads(const struct round *round, const struct need *need, int device)
@@ -163,12 +162,24 @@ static void debit(struct round *round, const struct need *need, int device, unsi
         offer->used_slots += device == HOST ? threads : 1;
 }
 
-/* One job leaves a device at a time: whether that made enough room is seen when it has gone. */
-static void ask_one_to_yield(const struct round *round, const struct claim *waiting, int device, bool anywhere)
+/* Every job holds host memory, and a place on any card that the waiting job wants will do. */
+static bool is_in_the_way(const struct round *round, const struct claim *running, const struct claim *waiting)
+{
+    if (running->need->brief)
+        return false;
+    if (waiting->obstacle == OBSTACLE_HOST_MEMORY || (waiting->obstacle == OBSTACLE_MEMORY && waiting->device == HOST))
+        return true;
+    if (waiting->obstacle == OBSTACLE_SLOTS && waiting->device != HOST && running->device != HOST)
+        return obstacle_at(round->offers, running->device, waiting->need) == OBSTACLE_SLOTS;
+    return running->device == waiting->device;
+}
+
+/* One job leaves at a time: whether that made enough room is seen when it has gone. */
+static void ask_one_to_yield(const struct round *round, const struct claim *waiting)
 {
     struct claim *chosen = NULL;
     for (struct claim *claim = round->running; claim < round->running + round->running_count; claim++) {
-        if ((claim->device != device && !anywhere) || claim->need->brief)
+        if (!is_in_the_way(round, claim, waiting))
             continue;
         if (claim->stopping || claim->decision == YIELD)
             return;
@@ -184,35 +195,24 @@ static void make_way(struct round *round, const struct claim *claim)
 {
     const struct need *need = claim->need;
     bool host_memory = claim->obstacle == OBSTACLE_HOST_MEMORY;
-    int device = host_memory ? HOST : claim->device;
-    struct offer *offer = &round->offers[device];
-    bool memory = host_memory || claim->obstacle == OBSTACLE_MEMORY;
-    if (memory) {
+    struct offer *offer = &round->offers[host_memory ? HOST : claim->device];
+    if (host_memory || claim->obstacle == OBSTACLE_MEMORY) {
         offer->evict_idle_workers |= offer->has_idle_workers;
         /* If other programs hold the memory, stopping tmd's own jobs would gain nothing. */
-        uint64_t bytes = host_memory ? need->gpu_host_bytes : need_bytes(need, device);
+        uint64_t bytes = host_memory ? need->gpu_host_bytes : need_bytes(need, claim->device);
         if (offer->has_idle_workers || bytes > offer->room_bytes + offer->reserved_bytes)
             return;
     } else if (claim->obstacle != OBSTACLE_SLOTS || need->brief) {
         return;
     }
     offer->held = true;
-    ask_one_to_yield(round, claim, device, memory && device == HOST);
-
-    /* Any of the cards that it waits for will do, and the first slice to end may be on another. */
-    for (int other = HOST + 1; other < round->offer_count && !memory && device != HOST; other++) {
-        bool leaving = false;
-        for (size_t i = 0; i < round->running_count; i++)
-            leaving |= round->running[i].stopping || round->running[i].decision == YIELD;
-        if (!leaving && obstacle_at(round->offers, other, need) == OBSTACLE_SLOTS)
-            ask_one_to_yield(round, claim, other, false);
-    }
+    ask_one_to_yield(round, claim);
 }
 
 static void decide(struct round *round, struct claim *claim)
 {
     const struct need *need = claim->need;
-    claim->obstacle = lasting_obstacle(round->offers, (size_t)round->offer_count, need, &claim->device);
+    claim->obstacle = lasting_obstacle(round->offers, round->offer_count, need, &claim->device);
     if (claim->obstacle != OBSTACLE_NONE) {
         claim->decision = REFUSE;
         return;
@@ -234,7 +234,7 @@ static void move_to_gpu(struct round *round, struct claim *claim)
     const struct need *need = claim->need;
     int gpu;
     if (claim->device != HOST || need->brief || need->cpu_faster || claim->seconds < SETTLE_SECONDS ||
-        best_gpu(round, need, &gpu) != OBSTACLE_NONE)
+        best_gpu(round->offers, round->offer_count, need, &gpu) != OBSTACLE_NONE)
         return;
     if (!claim->stopping)
         claim->decision = YIELD;
@@ -275,7 +275,7 @@ void schedule(struct offer *offers, size_t offer_count, struct claim *claims, si
     rank_claims(claims, claim_count, slice);
     qsort(claims, claim_count, sizeof *claims, compare_claims);
 
-    struct round round = {.offers = offers, .offer_count = (int)offer_count, .running = claims, .slice = slice};
+    struct round round = {.offers = offers, .offer_count = offer_count, .running = claims, .slice = slice};
     while (round.running_count < claim_count && claims[round.running_count].running)
         round.running_count++;
     round.waiting = claims + round.running_count;

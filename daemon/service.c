@@ -16,6 +16,8 @@
 
 #define TICK_MS 100
 #define TIDY_MS 1000
+/* After tmd itself was held up, everyone seems silent until the loop has read what they sent meanwhile. */
+#define OVERSLEPT_MS 1000
 #define CHECKPOINT_DEADLINE_MS 3500
 #define EXIT_DEADLINE_MS 4500
 
@@ -79,7 +81,10 @@ static void on_tick(uv_timer_t *timer)
     if (service->stopping)
         return;
     users_fade_usage(&service->users, now - service->ticked_at);
+    bool overslept = now - service->ticked_at > OVERSLEPT_MS;
     service->ticked_at = now;
+    if (overslept)
+        return;
     attempts_supervise(service);
     health_tick(service);
     listener_drop_stalled(&service->listener);
