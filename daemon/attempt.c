@@ -113,10 +113,7 @@ void attempt_stop(struct attempt *attempt)
     }
     Tm__Stop stop = TM__STOP__INIT;
     stop.checkpoint = true;
-    Tm__Order order = TM__ORDER__INIT;
-    order.body_case = TM__ORDER__BODY_STOP;
-    order.stop = &stop;
-    worker_send(attempt->worker, &order, NULL);
+    worker_send(attempt->worker, &ORDER(STOP, stop, &stop), NULL);
 }
 
 bool attempt_chore_done(struct attempt *attempt, int status, const char *doing)

@@ -118,10 +118,7 @@ static void begin_test(struct service *service, int device)
     }
     Tm__Task task = TM__TASK__INIT;
     task.stage = TM__TASK__STAGE__SELF_TEST;
-    Tm__Order order = TM__ORDER__INIT;
-    order.body_case = TM__ORDER__BODY_TASK;
-    order.task = &task;
-    worker_send(test->worker, &order, NULL);
+    worker_send(test->worker, &ORDER(TASK, task, &task), NULL);
 }
 
 void health_suspect(struct service *service, int device, const struct user *user)

@@ -88,11 +88,8 @@ static void send_with_children(struct attempt *attempt, Tm__Task *task, const st
             task->children[task->n_children++] =
                 job_describe(child, &attempt->service->devices, OWNER, &descriptions[i]);
     }
-    Tm__Order order = TM__ORDER__INIT;
-    order.body_case = TM__ORDER__BODY_TASK;
-    order.task = task;
     attempt->sent = true;
-    worker_send(attempt->worker, &order, descriptors);
+    worker_send(attempt->worker, &ORDER(TASK, task, task), descriptors);
     free(task->children);
     free(descriptions);
 }
@@ -198,10 +195,8 @@ static void on_checkpoint_stored(void *context, int status)
     if (!attempt_chore_done(attempt, status, "store a checkpoint"))
         return;
     Tm__Empty empty = TM__EMPTY__INIT;
-    Tm__Order order = TM__ORDER__INIT;
-    order.body_case = TM__ORDER__BODY_SPARE;
-    order.spare = &empty;
-    worker_send(attempt->worker, &order, &(struct tm_descriptors){1, {attempt->checkpoint_spare.fd}});
+    worker_send(attempt->worker, &ORDER(SPARE, spare, &empty),
+                &(struct tm_descriptors){1, {attempt->checkpoint_spare.fd}});
 }
 
 static void on_checkpoint_synced(void *context, int status)

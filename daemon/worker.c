@@ -198,10 +198,7 @@ static void send_lease(struct worker *worker)
     lease.gpu = worker->device != HOST;
     if (worker->workers->config->job_memory_bytes)
         TM_SET(&lease, host_bytes_limit, worker->workers->config->job_memory_bytes);
-    Tm__Order order = TM__ORDER__INIT;
-    order.body_case = TM__ORDER__BODY_LEASE;
-    order.lease = &lease;
-    worker_send(worker, &order, NULL);
+    worker_send(worker, &ORDER(LEASE, lease, &lease), NULL);
 }
 
 struct worker *workers_spawn(struct workers *workers, const struct user *user, int device, int *status)

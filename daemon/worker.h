@@ -11,6 +11,12 @@
 #include "proto/channel.h"
 #include "proto/worker.pb-c.h"
 
+/* ORDER(TASK, task, pointer) */
+#define ORDER(which, member, value)                                                                                    \
+    ((Tm__Order){.base = PROTOBUF_C_MESSAGE_INIT(&tm__order__descriptor),                                              \
+                 .body_case = TM__ORDER__BODY_##which,                                                                 \
+                 .member = (value)})
+
 /* What a worker is allowed before it has started: the driver may have to compile the kernels for the card. */
 #define WORKER_START_MS 60000u
 
