@@ -14,6 +14,7 @@ add_subdirectory(unit/daemon)
 add_subdirectory(unit/proto)
 add_subdirectory(unit/worker)
 add_subdirectory(stand-ins)
+add_subdirectory(unit/kernels)
 add_subdirectory(fuzz)
 
 add_test(NAME end-to-end COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-pytest.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -5,6 +5,7 @@
  *
  * A case is a function of its number, so `test-properties gpu 1 N` replays case N alone.
  */
+#include "kernels/cpu/cpu.h"
 #include "tests/unit/kernels/cases.h"
 #include "tests/unit/kernels/devices.h"
 
@@ -135,6 +136,8 @@ static bool state_matches(struct trial *trial, uint32_t epochs_done)
 static void open_engine(struct trial *trial, const struct tm_state *state)
 {
     trial->engine = must_open(trial->device, roll(&trial->dice, 1, 5), &trial->rule->machine);
+    if (trial->device == TM_CPU && !one_in(&trial->dice, 4))
+        tm_cpu_share_everything(trial->engine);
     if (state)
         tm_engine_load(trial->engine, state);
     tm_engine_add_set(trial->engine, &trial->answers->training, &trial->set);
@@ -225,6 +228,18 @@ static bool engine_matches(struct trial trial)
     return matches;
 }
 
+static bool every_cpu_path_matches(struct trial trial)
+{
+    for (unsigned n = 0; tm_cpu_path_name(n); n++) {
+        setenv(TM_CPU_PATH_VARIABLE, tm_cpu_path_name(n), true);
+        if (!engine_matches(trial)) {
+            printf("on the %s path\n", tm_cpu_path_name(n));
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool case_passes(enum tm_device device, uint32_t number, struct oracle_tally *tally)
 {
     struct dice dice = {number, 0};
@@ -233,8 +248,8 @@ static bool case_passes(enum tm_device device, uint32_t number, struct oracle_ta
     struct oracle oracle = oracle_new(&machine);
     struct answers answers = ask_oracle(&dice, &oracle, count);
 
-    const bool passes =
-        engine_matches((struct trial){.device = device, .rule = &oracle.rule, .answers = &answers, .dice = dice});
+    const struct trial trial = {.device = device, .rule = &oracle.rule, .answers = &answers, .dice = dice};
+    const bool passes = device == TM_CPU ? every_cpu_path_matches(trial) : engine_matches(trial);
     if (!passes) {
         printf("FAILED case %u: %u examples, %s state\n", number, count, answers.loaded ? "loaded" : "untrained");
         print_machine(stdout, &machine);

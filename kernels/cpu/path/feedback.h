@@ -1,0 +1,198 @@
+/*
+ * The feedback step: each clause goes through the lessons that choose it, in order.
+ *
+ * A chosen clause must be evaluated afresh. But one that was silent at the vote can only fire now if it has lost a
+ * literal since, so until it loses one, the vote's outputs settle most lessons exactly, without a look at the example.
+ */
+#ifndef TM_KERNELS_CPU_PATH_FEEDBACK_H
+#define TM_KERNELS_CPU_PATH_FEEDBACK_H
+
+#include "kernels/cpu/path/patches.h"
+
+enum move { FORGET, FORGET_DRAWN, REINFORCE, REINFORCE_FUZZY, TRIM_FUZZY, REJECT };
+
+/* A clause on its way through a batch. */
+struct pupil {
+    uint32_t *includes, *low_planes;
+    int32_t *weights;
+    uint32_t key;
+    bool lost_literal;
+    bool pattern_is_current;
+    struct pattern pattern;
+};
+
+/* `move` is a constant. `literals` are the true ones, or for FORGET_DRAWN the ones to forget. */
+TM_INLINE void move_automata(const struct cpu *cpu, struct pupil *pupil, enum move move, const uint32_t *literals,
+                             uint32_t noise)
+{
+    const uint32_t *pool = cpu->pool + tm_pool_start(&cpu->rule, noise), *real = cpu->real_literals;
+    const uint32_t pitch = cpu->layout.clause_pitch;
+    uint32_t *low_planes = pupil->low_planes;
+    lanes lost = {0}, changed = {0};
+    for (uint32_t word = 0; word < pitch; word += LANES, low_planes += (size_t)LOW_PLANES * LANES) {
+        lanes planes[TM_PLANES];
+        UNROLLED
+        for (size_t plane = 0; plane < LOW_PLANES; plane++)
+            planes[plane] = load(low_planes + plane * LANES);
+        const lanes before = planes[TM_INCLUDE_PLANE] = load(pupil->includes + word);
+
+        if (move == FORGET)
+            tm_forget(planes, rotated_left(load(pool + word), noise));
+        else if (move == FORGET_DRAWN)
+            tm_forget(planes, load(literals + word));
+        else if (move == REINFORCE)
+            tm_reinforce(&cpu->rule, planes, load(literals + word), rotated_left(load(pool + word), noise));
+        else if (move == REJECT)
+            tm_reject(planes, load(real + word) & ~load(literals + word));
+        else
+            tm_reinforce_fuzzy(planes, load(literals + word), move == REINFORCE_FUZZY);
+
+        UNROLLED
+        for (size_t plane = 0; plane < LOW_PLANES; plane++)
+            store(low_planes + plane * LANES, planes[plane]);
+        store(pupil->includes + word, planes[TM_INCLUDE_PLANE]);
+        lost |= before & ~planes[TM_INCLUDE_PLANE];
+        changed |= before ^ planes[TM_INCLUDE_PLANE];
+    }
+    if (move == FORGET || move == FORGET_DRAWN) /* the other moves lower only literals that are excluded */
+        pupil->lost_literal |= any_bit(lost);
+    pupil->pattern_is_current &= !any_bit(changed);
+}
+
+static inline void draw_forgotten(struct worker *worker, uint32_t noise)
+{
+    const struct tm_rule *rule = &worker->cpu->rule;
+    const bool negated = rule->machine.negated;
+    memset(worker->literals, 0, rule->clause_words * sizeof *worker->literals);
+    for (uint32_t n = 0; n < rule->fuzzy_forgets; n++) {
+        for (uint32_t negation = 0; negation <= negated; negation++) {
+            const uint32_t feature =
+                checked(worker, "literals", tm_fuzzy_forgotten(rule, noise, n, negation), rule->shape.features);
+            worker->literals[(feature / 32 << negated) + negation] |= 1u << (feature % 32);
+        }
+    }
+}
+
+/* The literals that the clause learns from, or NULL if it does not fire. */
+TM_INLINE const uint32_t *evaluate(struct worker *worker, struct pupil *pupil, const struct batch *batch,
+                                   uint32_t lesson, uint32_t noise, bool convolutional, bool fuzzy)
+{
+    const uint32_t *view = view_of(worker->cpu, batch, lesson);
+    if (!convolutional)
+        return flat_output(worker->cpu, pupil->includes, view, fuzzy) ? view : NULL;
+
+    if (!pupil->pattern_is_current)
+        pupil->pattern = read_pattern(worker, pupil->includes);
+    pupil->pattern_is_current = true;
+    const struct match match = match_patches(worker, &pupil->pattern, view, fuzzy);
+    if (!match.output)
+        return NULL;
+    cut_patch(worker, batch->inputs[lesson], draw_corner(worker, match, noise));
+    return worker->literals;
+}
+
+TM_INLINE void give_type_one(struct worker *worker, struct pupil *pupil, const uint32_t *literals, uint32_t noise,
+                             bool fuzzy)
+{
+    const struct cpu *cpu = worker->cpu;
+    const bool may_grow =
+        literals && (!cpu->rule.machine.budget || tm_within_budget(&cpu->rule, count_included(cpu, pupil->includes)));
+    if (may_grow) {
+        move_automata(cpu, pupil, fuzzy ? REINFORCE_FUZZY : REINFORCE, literals, noise);
+    } else if (!fuzzy) {
+        move_automata(cpu, pupil, FORGET, NULL, noise);
+    } else if (literals) {
+        move_automata(cpu, pupil, TRIM_FUZZY, literals, noise);
+    } else {
+        draw_forgotten(worker, noise);
+        move_automata(cpu, pupil, FORGET_DRAWN, worker->literals, noise);
+    }
+}
+
+/* tm_chosen, for the 64 lessons from `first`. */
+TM_INLINE uint64_t choosers(const struct worker *worker, const struct verdict *verdict, uint32_t first, uint32_t count,
+                            uint32_t key)
+{
+    uint64_t chosen = 0;
+    UNROLLED
+    for (uint32_t n = 0; n < 64; n += LANES) {
+        if (n >= count)
+            break;
+        chosen |= (uint64_t)at_most(load(worker->choice_keys + first + n) * key, load(verdict->chances + first + n))
+                  << n;
+    }
+    return chosen & verdict->unsettled[first / 64];
+}
+
+/* Takes a clause through the 64 lessons from `first`. It fired on `fired` at the vote. */
+TM_INLINE void teach(struct worker *worker, struct pupil *pupil, const struct batch *batch,
+                     const struct verdict *verdict, uint32_t first, uint64_t fired, bool convolutional, bool fuzzy)
+{
+    const struct tm_rule *rule = &worker->cpu->rule;
+    const bool one_weight = rule->shape.weights_per_clause == 1;
+    const uint64_t rising = verdict->rising[first / 64];
+    uint64_t chosen = choosers(worker, verdict, first, batch->count - first, pupil->key);
+    for (;;) {
+        const uint64_t may_fire = fired | -(uint64_t)pupil->lost_literal;
+        const uint64_t may_be_type_one =
+            one_weight ? rising ^ -(uint64_t)!tm_is_type_one(*pupil->weights, true) : UINT64_MAX;
+        const uint64_t may_matter = chosen & (may_fire | may_be_type_one);
+        if (!may_matter)
+            return;
+        const uint32_t bit = __builtin_ctzll(may_matter), lesson = first + bit;
+        chosen &= ~(may_matter ^ (may_matter - 1));
+
+        const bool rise = rising >> bit & 1;
+        const uint32_t noise = tm_noise(pupil->key, worker->noise_keys[lesson]);
+        int32_t *weight = pupil->weights + (one_weight ? 0 : verdict->outputs[lesson]);
+        const uint32_t *literals =
+            may_fire >> bit & 1 ? evaluate(worker, pupil, batch, lesson, noise, convolutional, fuzzy) : NULL;
+        if (tm_is_type_one(*weight, rise))
+            give_type_one(worker, pupil, literals, noise, fuzzy);
+        else if (literals)
+            move_automata(worker->cpu, pupil, REJECT, literals, noise);
+        if (literals)
+            *weight = tm_moved_weight(rule, *weight, rise);
+    }
+}
+
+TM_INLINE void teach_clauses(struct worker *worker, const struct batch *batch, const struct verdict *verdict,
+                             struct range clauses, bool convolutional, bool fuzzy)
+{
+    const struct cpu *cpu = worker->cpu;
+    for (size_t clause = clauses.first; clause < clauses.end; clause++) {
+        struct pupil pupil = {
+            .includes = cpu->includes + clause * cpu->layout.clause_pitch,
+            .low_planes = cpu->low_planes + clause * cpu->layout.clause_pitch * LOW_PLANES,
+            .weights = cpu->weights + clause * cpu->rule.shape.weights_per_clause,
+            .key = cpu->clause_keys[clause],
+        };
+        const uint64_t *fired = cpu->fired + clause * (cpu->layout.batch_pitch / 64);
+        for (uint32_t first = 0; pupil.key && first < batch->count; first += 64)
+            teach(worker, &pupil, batch, verdict, first, fired[first / 64], convolutional, fuzzy);
+        beat(worker);
+    }
+}
+
+static void feedback(struct worker *worker, struct batch *batch, const struct verdict *verdict, struct range clauses)
+{
+    const struct cpu *cpu = worker->cpu;
+    const struct tm_epoch_keys keys = cpu->keys;
+    const uint32_t count = batch->count;
+    for (uint32_t n = 0; n < count; n++) {
+        worker->choice_keys[n] = tm_choice_key(&keys, batch->numbers[n]);
+        worker->noise_keys[n] = tm_noise_key(&keys, batch->numbers[n]);
+    }
+    for (uint32_t first = 0; first < count; first += 64)
+        make_views(cpu, batch, first, verdict->unsettled[first / 64]);
+
+    const bool fuzzy = cpu->rule.machine.kind == TM_FUZZY;
+    if (cpu->layout.convolutional)
+        teach_clauses(worker, batch, verdict, clauses, true, fuzzy);
+    else if (fuzzy)
+        teach_clauses(worker, batch, verdict, clauses, false, true);
+    else
+        teach_clauses(worker, batch, verdict, clauses, false, false);
+}
+
+#endif

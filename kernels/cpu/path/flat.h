@@ -1,0 +1,82 @@
+/* Evaluates a flat clause, on one example or on a tile. A miss is an included literal that is 0. */
+#ifndef TM_KERNELS_CPU_PATH_FLAT_H
+#define TM_KERNELS_CPU_PATH_FLAT_H
+
+#include "kernels/cpu/path/views.h"
+
+enum { COLUMN_GROUP = 8 }; /* vectors of examples whose misses are kept in registers */
+
+/* Which examples of a tile a clause fires on. A fuzzy clause's outputs are in the worker's `values`. */
+struct firing {
+    uint64_t words[TILE_WORDS];
+};
+
+TM_INLINE uint32_t count_included(const struct cpu *cpu, const uint32_t *includes)
+{
+    lanes counts = {0};
+    for (uint32_t word = 0; word < cpu->layout.clause_pitch; word += LANES)
+        counts += bit_counts(load(includes + word));
+    return sum_of_lanes(counts);
+}
+
+TM_INLINE bool is_empty(const struct cpu *cpu, const uint32_t *includes)
+{
+    lanes included = {0};
+    for (uint32_t word = 0; word < cpu->layout.clause_pitch; word += LANES)
+        included |= load(includes + word);
+    return !any_bit(included);
+}
+
+/* A fuzzy clause counts its misses. For any other, one is enough. */
+TM_INLINE lanes with_misses(lanes misses, lanes missed, bool fuzzy)
+{
+    return fuzzy ? misses + bit_counts(missed) : misses | missed;
+}
+
+TM_INLINE uint32_t flat_output(const struct cpu *cpu, const uint32_t *includes, const uint32_t *literals, bool fuzzy)
+{
+    lanes misses = {0};
+    for (uint32_t word = 0; word < cpu->layout.clause_pitch; word += LANES)
+        misses = with_misses(misses, load(includes + word) & ~load(literals + word), fuzzy);
+    return fuzzy ? tm_output(&cpu->rule, sum_of_lanes(misses)) : !any_bit(misses);
+}
+
+/* Evaluates the clause on `vectors` vectors of the columns, from example `first` on. */
+TM_INLINE void fire_columns(struct worker *worker, const uint32_t *includes, size_t pitch, uint32_t first,
+                            uint32_t vectors, bool fuzzy, struct firing *firing)
+{
+    const struct tm_rule *rule = &worker->cpu->rule;
+    const bool negated = rule->machine.negated;
+    const uint32_t *column = worker->columns + first, *end = includes + rule->clause_words;
+    lanes misses[COLUMN_GROUP] = {0};
+    for (; includes < end; includes += 1 + negated, column += pitch) {
+        const lanes plain = everywhere(includes[0]), negations = everywhere(negated ? includes[1] : 0);
+        UNROLLED
+        for (size_t n = 0; n < vectors; n++) {
+            const lanes features = load(column + n * LANES);
+            misses[n] = with_misses(misses[n], (plain & ~features) | (negations & features), fuzzy);
+        }
+    }
+    UNROLLED
+    for (uint32_t n = 0; n < vectors; n++) {
+        const uint32_t example = first + n * LANES;
+        const uint32_t fired =
+            fuzzy ? at_most(misses[n], everywhere(rule->machine.tolerance - 1)) : zero_lanes(misses[n]);
+        firing->words[example / 64] |= (uint64_t)fired << (example % 64);
+        if (fuzzy)
+            store(worker->values + example, only(fired, rule->machine.tolerance - misses[n]));
+    }
+}
+
+/* `vectors` is a constant power of two, so that all of this unrolls. */
+TM_INLINE struct firing fire_flat(struct worker *worker, const uint32_t *includes, uint32_t vectors, bool fuzzy)
+{
+    struct firing firing = {0};
+    UNROLLED
+    for (uint32_t first = 0; first < vectors; first += COLUMN_GROUP)
+        fire_columns(worker, includes, (size_t)vectors * LANES, first * LANES, smaller(vectors, COLUMN_GROUP), fuzzy,
+                     &firing);
+    return firing;
+}
+
+#endif

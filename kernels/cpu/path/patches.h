@@ -1,0 +1,324 @@
+/*
+ * Evaluates a convolutional clause. Patches are never written out: a literal is an offset on the canvas, and one
+ * operation tests it for a vector's worth of patches. Only the patch that a clause learns from is cut out.
+ */
+#ifndef TM_KERNELS_CPU_PATH_PATCHES_H
+#define TM_KERNELS_CPU_PATH_PATCHES_H
+
+#include "kernels/cpu/path/flat.h"
+
+enum {
+    SLICES_IN_VECTOR = LANES * 32 / TILE,
+    SLICE_GROUP = 8,          /* vectors of patches that are kept in registers */
+    TERMS_BETWEEN_LOOKS = 16, /* at whether any patch still matches */
+};
+
+/* A clause, read out into the worker's terms. */
+struct pattern {
+    const struct term *pixels, *pixels_end;
+    const struct term *rows_end, *columns_end; /* a fuzzy clause's position literals, which follow the pixels */
+    struct range rows, columns;                /* the patches that any other clause's position literals allow */
+};
+
+/* Reading a clause */
+
+/* Which of the features in `range` that lie in this word the clause includes, or includes the negations of. */
+TM_INLINE uint32_t included_in(const struct cpu *cpu, const uint32_t *includes, uint32_t word, bool negation,
+                               struct range range)
+{
+    const bool negated = cpu->rule.machine.negated;
+    const uint32_t below = range.first > word * 32 ? range.first - word * 32 : 0;
+    const uint64_t within = first_bits(range.end - word * 32) & ~first_bits(below);
+    return negation && !negated ? 0 : includes[(word << negated) + negation] & (uint32_t)within;
+}
+
+TM_INLINE struct term *list_terms(struct worker *worker, const uint32_t *includes, struct range features,
+                                  const uint32_t *places, struct term *term)
+{
+    for (uint32_t word = features.first / 32; word * 32 < features.end; word++) {
+        uint64_t left = included_in(worker->cpu, includes, word, false, features) |
+                        (uint64_t)included_in(worker->cpu, includes, word, true, features) << 32;
+        for (; left; left &= left - 1) {
+            const uint32_t bit = __builtin_ctzll(left);
+            const uint32_t index =
+                checked(worker, "literals", word * 32 + bit % 32 - features.first, features.end - features.first);
+            *term++ = (struct term){places ? places[index] : index, -(bit / 32)};
+        }
+    }
+    return term;
+}
+
+/* The rows or columns that a thermometer's literals allow: past the last "> i", and up to the first "not > i". */
+TM_INLINE struct range allowed_by(const struct cpu *cpu, const uint32_t *includes, struct range features)
+{
+    struct range allowed = {features.first, features.end + 1};
+    for (uint32_t word = features.first / 32; word * 32 < features.end; word++) {
+        const uint32_t above = included_in(cpu, includes, word, false, features);
+        const uint32_t not_above = included_in(cpu, includes, word, true, features);
+        allowed.first = above ? word * 32 + 32 - __builtin_clz(above) : allowed.first;
+        allowed.end = smaller(allowed.end, not_above ? word * 32 + __builtin_ctz(not_above) + 1 : UINT32_MAX);
+    }
+    return (struct range){allowed.first - features.first, allowed.end - features.first};
+}
+
+static inline struct pattern read_pattern(struct worker *worker, const uint32_t *includes)
+{
+    const struct cpu *cpu = worker->cpu;
+    const struct tm_shape *shape = &cpu->rule.shape;
+    struct term *next =
+        list_terms(worker, includes, (struct range){0, shape->pixel_features}, cpu->pixel_places, worker->terms);
+    struct pattern pattern = {worker->terms, next, next, next, {0, shape->patch_rows}, {0, shape->patch_columns}};
+    if (!cpu->rule.machine.position)
+        return pattern;
+
+    const struct range row_features = {shape->pixel_features, shape->pixel_features + shape->patch_rows - 1};
+    const struct range column_features = {row_features.end, shape->features};
+    if (cpu->rule.machine.kind == TM_FUZZY) {
+        pattern.rows_end = next = list_terms(worker, includes, row_features, NULL, next);
+        pattern.columns_end = list_terms(worker, includes, column_features, NULL, next);
+    } else {
+        pattern.rows = allowed_by(cpu, includes, row_features);
+        pattern.columns = allowed_by(cpu, includes, column_features);
+    }
+    return pattern;
+}
+
+/* On one example. A vector holds the patches whose corners are in the canvas words from `word` on, one a bit. */
+
+TM_INLINE lanes rows_from(const struct cpu *cpu, uint32_t word, uint32_t row)
+{
+    return (lanes)((signed_lanes)load(cpu->corner_rows + word) >= (int32_t)row);
+}
+
+TM_INLINE lanes columns_from(const struct cpu *cpu, uint32_t word, uint32_t column)
+{
+    const signed_lanes before = (signed_lanes)(column - load(cpu->corner_columns + word));
+    return (lanes)(before < 32) & everywhere(UINT32_MAX) << ((lanes)(before > 0) & (lanes)before & 31);
+}
+
+TM_INLINE lanes pixel_of_patches(const uint32_t *canvas, const struct term *term)
+{
+    const uint32_t *words = canvas + term->place / 32;
+    return window(load(words), load(words + 1), term->place) ^ term->flip;
+}
+
+/* Adds one to the counters of `missed`. The plane above the last is set, for good, in those that overflow. */
+TM_INLINE void count_miss(lanes *counter, int planes, lanes missed)
+{
+    UNROLLED
+    for (int plane = 0; plane < planes; plane++) {
+        counter[plane] ^= missed;
+        missed &= ~counter[plane];
+    }
+    counter[planes] |= missed;
+}
+
+/* Narrows `patches` to those with the fewest misses, and returns how many that is, or at least 2^planes. */
+TM_INLINE uint32_t fewest_misses(const struct cpu *cpu, const struct pattern *pattern, const uint32_t *canvas,
+                                 uint32_t word, int planes, lanes *patches)
+{
+    lanes counter[TM_PLANES + 1] = {0};
+    const struct term *term = pattern->pixels;
+    for (; term < pattern->pixels_end; term++)
+        count_miss(counter, planes, ~pixel_of_patches(canvas + word, term));
+    for (; term < pattern->rows_end; term++)
+        count_miss(counter, planes, ~rows_from(cpu, word, term->place + 1) ^ term->flip);
+    for (; term < pattern->columns_end; term++)
+        count_miss(counter, planes, ~columns_from(cpu, word, term->place + 1) ^ term->flip);
+
+    uint32_t misses = 0;
+    UNROLLED
+    for (int plane = planes; plane >= 0; plane--) {
+        const bool all_have_it = !any_bit(*patches & ~counter[plane]);
+        *patches &= ~counter[plane] | -(uint32_t)all_have_it;
+        misses |= (uint32_t)all_have_it << plane;
+    }
+    return misses;
+}
+
+/* Narrows `patches` to the best of them, and returns their output. */
+TM_INLINE uint32_t match_vector(const struct cpu *cpu, const struct pattern *pattern, const uint32_t *canvas,
+                                uint32_t word, bool fuzzy, lanes *patches)
+{
+    if (fuzzy && cpu->rule.machine.tolerance <= 16)
+        return tm_output(&cpu->rule, fewest_misses(cpu, pattern, canvas, word, 4, patches));
+    if (fuzzy)
+        return tm_output(&cpu->rule, fewest_misses(cpu, pattern, canvas, word, TM_PLANES, patches));
+    for (const struct term *term = pattern->pixels; term < pattern->pixels_end; term++)
+        *patches &= pixel_of_patches(canvas + word, term);
+    return any_bit(*patches);
+}
+
+struct match {
+    uint32_t output;
+    struct range words; /* the worker's matches[0 ...] has the best patches among these corner words */
+};
+
+TM_INLINE struct match match_patches(struct worker *worker, const struct pattern *pattern, const uint32_t *canvas,
+                                     bool fuzzy)
+{
+    const struct cpu *cpu = worker->cpu;
+    const uint32_t end = pattern->rows.end * cpu->layout.row_words;
+    uint32_t word = pattern->rows.first * cpu->layout.row_words;
+    struct match match = {0, {word, word}};
+    for (; word < end; word += LANES) {
+        lanes patches = ~rows_from(cpu, word, pattern->rows.end) & columns_from(cpu, word, pattern->columns.first) &
+                        ~columns_from(cpu, word, pattern->columns.end);
+        const uint32_t output = match_vector(cpu, pattern, canvas, word, fuzzy, &patches);
+        if (fuzzy && output > match.output)
+            match.words.first = word;
+        match.output = output > match.output ? output : match.output;
+        store(worker->matches + (word - match.words.first), patches & -(uint32_t)(output == match.output));
+    }
+    match.words.end = word;
+    return match;
+}
+
+/* The patch to learn from */
+
+/* Draws one of the best patches, and returns its corner as a bit of the canvas. */
+static inline uint32_t draw_corner(struct worker *worker, struct match match, uint32_t noise)
+{
+    const uint32_t *matches = worker->matches, words = match.words.end - match.words.first;
+    lanes counts = {0};
+    for (uint32_t word = 0; word < words; word += LANES)
+        counts += bit_counts(load(matches + word));
+    const uint32_t count = sum_of_lanes(counts);
+    uint32_t rank = checked(worker, "matches", tm_patch_rank(noise, count), count);
+
+    for (uint32_t first = 0; first < words; first += LANES) {
+        for (uint32_t left = ~zero_lanes(load(matches + first)) & ALL_LANES; left; left &= left - 1) {
+            const uint32_t word = first + __builtin_ctz(left), here = __builtin_popcount(matches[word]);
+            if (rank < here)
+                return (match.words.first + word) * 32 + nth_set_bit(matches[word], rank);
+            rank -= here;
+        }
+    }
+    return 0; /* only after the bounds check above has failed */
+}
+
+/* Writes features one run after another, as clause words. */
+struct speller {
+    uint32_t *word;
+    const uint32_t *real;
+    bool negated;
+    uint64_t pending;
+    uint32_t filled;
+};
+
+TM_INLINE void spell_word(struct speller *speller)
+{
+    speller->word[speller->negated] = ~(uint32_t)speller->pending & *speller->real;
+    speller->word[0] = (uint32_t)speller->pending;
+    speller->word += 1 + speller->negated;
+    speller->real += 1 + speller->negated;
+    speller->pending >>= 32;
+}
+
+TM_INLINE void spell(struct speller *speller, uint32_t bits, uint32_t count)
+{
+    speller->pending |= (uint64_t)bits << speller->filled;
+    speller->filled += count;
+    if (speller->filled >= 32) {
+        spell_word(speller);
+        speller->filled -= 32;
+    }
+}
+
+TM_INLINE void spell_thermometer(struct speller *speller, uint32_t level, uint32_t length)
+{
+    for (uint32_t done = 0; done < length; done += 32)
+        spell(speller, (uint32_t)first_bits(level - smaller(level, done)), smaller(32, length - done));
+}
+
+/* Puts the literals of the patch at `corner` in the worker's `literals`. */
+static inline void cut_patch(struct worker *worker, const uint32_t *input, uint32_t corner)
+{
+    const struct cpu *cpu = worker->cpu;
+    const struct tm_machine machine = cpu->rule.machine;
+    const struct tm_shape *shape = &cpu->rule.shape;
+    const uint32_t word = checked(worker, "corners", corner / 32, cpu->layout.corner_words);
+    const uint32_t row = checked(worker, "patch rows", cpu->corner_rows[word], shape->patch_rows);
+    const uint32_t column =
+        checked(worker, "patch columns", cpu->corner_columns[word] + corner % 32, shape->patch_columns);
+
+    struct speller speller = {.word = worker->literals, .real = cpu->real_literals, .negated = machine.negated};
+    for (uint32_t channel = 0; channel < machine.channels; channel++) {
+        uint32_t start = (channel * machine.height + row * machine.stride) * machine.width + column * machine.stride;
+        for (uint32_t y = 0; y < machine.patch_height; y++, start += machine.width) {
+            for (uint32_t x = 0; x < machine.patch_width; x += 32) {
+                const uint32_t count = smaller(32, machine.patch_width - x);
+                spell(&speller, bits_at(input, start + x, count), count);
+            }
+        }
+    }
+    if (machine.position) {
+        spell_thermometer(&speller, row, shape->patch_rows - 1);
+        spell_thermometer(&speller, column, shape->patch_columns - 1);
+    }
+    if (speller.filled)
+        spell_word(&speller);
+}
+
+/* On a tile. A vector holds a few neighbouring patches of every example. */
+
+/* The examples on which any patch matches, of `vectors` vectors of them that start at `corners`. */
+TM_INLINE lanes match_slices(const struct pattern *pattern, const uint64_t *const *corners, const uint32_t *widths,
+                             uint32_t vectors)
+{
+    lanes patches[SLICE_GROUP], matching = {0};
+    UNROLLED
+    for (uint32_t n = 0; n < vectors; n++)
+        matching |= patches[n] = (lanes)((signed_lanes)lane_numbers() < (int32_t)(widths[n] * (TILE / 32)));
+    for (const struct term *term = pattern->pixels; term < pattern->pixels_end && any_bit(matching);) {
+        const struct term *look = term + smaller(TERMS_BETWEEN_LOOKS, pattern->pixels_end - term);
+        for (; term < look; term++) {
+            const size_t offset = (size_t)term->place * TILE_WORDS;
+            UNROLLED
+            for (uint32_t n = 0; n < vectors; n++)
+                patches[n] &= load(corners[n] + offset) ^ term->flip;
+        }
+        matching = (lanes){0};
+        UNROLLED
+        for (uint32_t n = 0; n < vectors; n++)
+            matching |= patches[n];
+    }
+    return matching;
+}
+
+TM_INLINE struct firing folded(lanes matching)
+{
+    uint64_t words[SLICES_IN_VECTOR][TILE_WORDS];
+    struct firing firing = {0};
+    memcpy(words, &matching, sizeof words);
+    UNROLLED
+    for (int n = 0; n < SLICES_IN_VECTOR * TILE_WORDS; n++)
+        firing.words[n % TILE_WORDS] |= words[n / TILE_WORDS][n % TILE_WORDS];
+    return firing;
+}
+
+static inline struct firing fire_slices(const struct worker *worker, const struct pattern *pattern)
+{
+    const size_t row_pitch = (size_t)worker->cpu->layout.row_words * 32;
+    const struct range rows = pattern->rows, columns = pattern->columns;
+    lanes matching = {0};
+    uint32_t row = rows.first, column = columns.first;
+    while (row < rows.end && column < columns.end) {
+        const uint64_t *corners[SLICE_GROUP];
+        uint32_t widths[SLICE_GROUP];
+        /* Down each strip of columns in turn. Past the last, the vectors that fill the group have no patches. */
+        UNROLLED
+        for (int n = 0; n < SLICE_GROUP; n++) {
+            widths[n] = columns.end - column;
+            corners[n] = worker->slices + (row * row_pitch + column) * TILE_WORDS;
+            const bool at_bottom = row + 1 == rows.end;
+            column = at_bottom ? smaller(column + SLICES_IN_VECTOR, columns.end) : column;
+            row = at_bottom ? rows.first : row + 1;
+        }
+        matching |= widths[SLICE_GROUP / 2] ? match_slices(pattern, corners, widths, SLICE_GROUP)
+                                            : match_slices(pattern, corners, widths, SLICE_GROUP / 2);
+    }
+    return folded(matching);
+}
+
+#endif

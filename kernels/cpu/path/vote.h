@@ -1,0 +1,177 @@
+/* The vote step, for training and prediction alike: evaluate each clause on a tile, and add up its weights. */
+#ifndef TM_KERNELS_CPU_PATH_VOTE_H
+#define TM_KERNELS_CPU_PATH_VOTE_H
+
+#include "kernels/cpu/path/patches.h"
+
+enum method { EXAMPLE_BY_EXAMPLE, ON_COLUMNS, ON_SLICES };
+
+/* The examples that one call votes on. */
+struct tile {
+    const struct batch *batch;
+    uint32_t first, count;
+};
+
+/* A whole tile is evaluated at one price, however few examples it holds. */
+TM_INLINE enum method method_for(const struct cpu *cpu, uint32_t count)
+{
+    const struct tm_shape *shape = &cpu->rule.shape;
+    if (!cpu->layout.convolutional)
+        return count * (cpu->layout.clause_pitch / LANES + 3) < shape->input_words ? EXAMPLE_BY_EXAMPLE : ON_COLUMNS;
+    const uint64_t each = (uint64_t)count * 2 * groups_of(shape->patch_rows * cpu->layout.row_words, LANES);
+    const uint64_t sliced = (uint64_t)shape->patch_rows * groups_of(shape->patch_columns, SLICES_IN_VECTOR);
+    return cpu->rule.machine.kind == TM_FUZZY || each < sliced ? EXAMPLE_BY_EXAMPLE : ON_SLICES;
+}
+
+static void lay_out_tile(struct worker *worker, struct batch *batch, uint32_t first)
+{
+    const struct cpu *cpu = worker->cpu;
+    const uint32_t count = smaller(TILE, batch->count - first);
+    const enum method method = method_for(cpu, count);
+    if (method == ON_COLUMNS) {
+        make_columns(batch->inputs + first, count, cpu->rule.shape.input_words, worker->columns);
+        return;
+    }
+    for (uint32_t done = 0; done < count; done += 64)
+        make_views(cpu, batch, first + done, first_bits(count - done));
+    if (method == ON_SLICES) {
+        const uint32_t *canvases[TILE];
+        for (uint32_t n = 0; n < count; n++)
+            canvases[n] = view_of(cpu, batch, first + n);
+        make_columns(canvases, count, cpu->layout.canvas_words, worker->columns);
+        make_slices(worker->columns, count, cpu->layout.canvas_words, worker->slices);
+    }
+}
+
+TM_INLINE struct firing fire_each(struct worker *worker, const uint32_t *includes, struct tile tile, bool fuzzy)
+{
+    const struct cpu *cpu = worker->cpu;
+    const bool convolutional = cpu->layout.convolutional;
+    const struct pattern pattern = convolutional ? read_pattern(worker, includes) : (struct pattern){0};
+    struct firing firing = {0};
+    for (uint32_t n = 0; n < tile.count; n++) {
+        const uint32_t *view = view_of(cpu, tile.batch, tile.first + n);
+        worker->values[n] = convolutional ? match_patches(worker, &pattern, view, fuzzy).output
+                                          : flat_output(cpu, includes, view, fuzzy);
+        firing.words[n / 64] |= (uint64_t)(worker->values[n] != 0) << (n % 64);
+    }
+    return firing;
+}
+
+/* Tallies. Their sums are unsigned, since spare lanes may overflow. */
+
+TM_INLINE void tally_by_output(const struct worker *worker, const struct poll *poll, const int32_t *weights,
+                               struct firing firing, uint32_t vectors, bool fuzzy)
+{
+    uint32_t *votes = (uint32_t *)poll->votes;
+    for (uint32_t output = 0; output < poll->width; output++, votes += TILE) {
+        const lanes weight = everywhere(weights[output]);
+        UNROLLED
+        for (uint32_t n = 0; n < vectors * LANES; n += LANES) {
+            const lanes share =
+                fuzzy ? weight * load(worker->values + n) : only(firing.words[n / 64] >> (n % 64), weight);
+            store(votes + n, load(votes + n) + share);
+        }
+    }
+}
+
+TM_INLINE void tally_example(const struct cpu *cpu, const struct poll *poll, const int32_t *weights, size_t example,
+                             uint32_t value)
+{
+    uint32_t *votes = (uint32_t *)poll->votes + example * cpu->layout.output_pitch;
+    for (uint32_t output = 0; output < poll->width; output += LANES)
+        store(votes + output, load(votes + output) + load_first(weights + output, poll->width - output) * value);
+}
+
+/* These tallies visit only the examples on which the clause fired. */
+TM_INLINE void tally_fired(const struct worker *worker, const struct poll *poll, struct tile tile, size_t clause,
+                           struct firing firing, enum tally tally, bool fuzzy)
+{
+    const struct cpu *cpu = worker->cpu;
+    UNROLLED
+    for (uint32_t word = 0; word < TILE_WORDS; word++) {
+        for (uint64_t left = firing.words[word]; left; left &= left - 1) {
+            const size_t n = word * 64 + __builtin_ctzll(left);
+            const uint32_t value = fuzzy ? worker->values[n] : 1;
+            if (tally == TALLY_BY_EXAMPLE)
+                tally_example(cpu, poll, poll->weights + clause * poll->width, n, value);
+            else if (tally == TALLY_BY_LESSON)
+                poll->votes[n] +=
+                    (int32_t)value * poll->weights[clause * poll->width + tile.batch->outputs[tile.first + n]];
+            else
+                poll->outputs[n * cpu->rule.shape.all_clauses + clause] = value;
+        }
+    }
+}
+
+TM_INLINE void tally(const struct worker *worker, const struct poll *poll, struct tile tile, size_t clause,
+                     struct firing firing, uint32_t vectors, bool fuzzy)
+{
+    if (poll->tally == TALLY_BY_OUTPUT)
+        tally_by_output(worker, poll, poll->weights + clause * poll->width, firing, vectors, fuzzy);
+    else if (poll->tally == TALLY_BY_EXAMPLE)
+        tally_fired(worker, poll, tile, clause, firing, TALLY_BY_EXAMPLE, fuzzy);
+    else if (poll->tally == TALLY_BY_LESSON)
+        tally_fired(worker, poll, tile, clause, firing, TALLY_BY_LESSON, fuzzy);
+    else
+        tally_fired(worker, poll, tile, clause, firing, TALLY_NOTHING, fuzzy);
+}
+
+/* The last three arguments are constants wherever speed depends on it. */
+TM_INLINE void vote_clauses(struct worker *worker, struct tile tile, const struct poll poll, enum method method,
+                            uint32_t vectors, bool fuzzy)
+{
+    const struct cpu *cpu = worker->cpu;
+    const bool skip_empty = !poll.training && !tm_empty_clause_predicts(&cpu->rule);
+    for (size_t clause = poll.clauses.first; clause < poll.clauses.end; clause++) {
+        const uint32_t *includes = cpu->includes + clause * cpu->layout.clause_pitch;
+        if ((poll.training && !cpu->clause_keys[clause]) || (skip_empty && is_empty(cpu, includes)))
+            continue;
+
+        struct firing firing;
+        if (method == ON_COLUMNS) {
+            firing = fire_flat(worker, includes, vectors, fuzzy);
+        } else if (method == ON_SLICES) {
+            const struct pattern pattern = read_pattern(worker, includes);
+            firing = fire_slices(worker, &pattern);
+        } else {
+            firing = fire_each(worker, includes, tile, fuzzy);
+        }
+        UNROLLED
+        for (uint32_t word = 0; word < TILE_WORDS; word++) {
+            firing.words[word] &= first_bits(tile.count - smaller(tile.count, word * 64));
+            if (poll.training)
+                cpu->fired[(clause * cpu->layout.batch_pitch + tile.first) / 64 + word] = firing.words[word];
+        }
+        tally(worker, &poll, tile, clause, firing, vectors, fuzzy);
+        beat(worker);
+    }
+}
+
+TM_INLINE void vote_on_columns(struct worker *worker, struct tile tile, const struct poll *poll, bool fuzzy)
+{
+    UNROLLED
+    for (int power = 0; power <= __builtin_ctz(TILE / LANES); power++) {
+        if (vectors_for(tile.count) == 1u << power)
+            vote_clauses(worker, tile, *poll, ON_COLUMNS, 1u << power, fuzzy);
+    }
+}
+
+static void vote(struct worker *worker, const struct batch *batch, uint32_t first, const struct poll *poll)
+{
+    const struct tile tile = {batch, first, smaller(TILE, batch->count - first)};
+    const enum method method = method_for(worker->cpu, tile.count);
+    const bool fuzzy = worker->cpu->rule.machine.kind == TM_FUZZY;
+    if (method == ON_COLUMNS && fuzzy)
+        vote_on_columns(worker, tile, poll, true);
+    else if (method == ON_COLUMNS)
+        vote_on_columns(worker, tile, poll, false);
+    else if (method == ON_SLICES)
+        vote_clauses(worker, tile, *poll, ON_SLICES, TILE / LANES, false);
+    else if (fuzzy)
+        vote_clauses(worker, tile, *poll, EXAMPLE_BY_EXAMPLE, vectors_for(tile.count), true);
+    else
+        vote_clauses(worker, tile, *poll, EXAMPLE_BY_EXAMPLE, vectors_for(tile.count), false);
+}
+
+#endif
