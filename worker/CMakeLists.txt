@@ -1,6 +1,7 @@
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
+add_subdirectory(data)
 add_subdirectory(model)
 
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)

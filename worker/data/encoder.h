@@ -28,10 +28,12 @@ enum tm_column_kind {
  */
 enum tm_part { TM_PART_VALUE, TM_PART_MONTH, TM_PART_DAY, TM_PART_WEEKDAY, TM_PART_HOUR, TM_PARTS };
 
+enum tm_date_order { TM_ORDER_UNKNOWN, TM_DAY_FIRST, TM_MONTH_FIRST };
+
 enum tm_test {
     TM_TEST_ABOVE,    /* part > threshold. A column's thresholds ascend within each part */
-    TM_TEST_EQUALS,   /* the cell and `text` have the same key (tm_cell_key in cell.h) */
-    TM_TEST_CONTAINS, /* the cell holds `text`: a word, or two with a space between (tm_next_word in cell.h) */
+    TM_TEST_EQUALS,   /* the cell and `text` have the same key (tm_text_key in text.h) */
+    TM_TEST_CONTAINS, /* the cell holds `text`: a word, or two with a space between (tm_terms in text.h) */
     TM_TEST_MISSING,  /* the column's last bit, if it has one; when it is set the column's other bits are 0 */
 };
 
@@ -50,7 +52,7 @@ struct tm_column {
     double low, high; /* numbers and dates: the range in training */
     double fill;      /* numbers and dates: the median, which stands for a missing cell if no bit says "missing" */
     bool whole;       /* numbers: every training value was an integer */
-    bool day_first;   /* dates: 01/02/2024 is in February */
+    enum tm_date_order date_order; /* dates: how training wrote them, for a later file that does not show it */
 };
 
 enum tm_grid_method {
@@ -64,6 +66,7 @@ struct tm_grid {
     uint32_t channels; /* of the source, whose values run [y][x][channel] */
     uint32_t levels;
     double *thresholds; /* [levels], ascending; TM_GRID_THRESHOLDS only */
+    double high;        /* the largest training value if the thresholds were fitted to it, else 0 */
 };
 
 struct tm_target {
@@ -99,5 +102,16 @@ json_t *tm_encoder_to_json(const struct tm_encoder *encoder);
 struct tm_encoder *tm_encoder_from_json(const json_t *json, struct tm_data_error *error);
 
 void tm_encoder_free(struct tm_encoder *encoder);
+
+/* How many values an example has in a file, not counting its target. */
+uint32_t tm_encoder_values(const struct tm_encoder *encoder);
+
+/* The names that JSON and messages use. */
+extern const char *const tm_column_kind_names[TM_COLUMN_TEXT + 1];
+extern const char *const tm_part_names[TM_PARTS];
+extern const char *const tm_target_task_names[TM_REGRESS + 1];
+
+/* For those who build an encoder: appends a bit, with a copy of `bit.text`. A column's bits must come together. */
+bool tm_encoder_add_bit(struct tm_encoder *encoder, struct tm_bit bit, struct tm_data_error *error);
 
 #endif

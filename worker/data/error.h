@@ -2,6 +2,7 @@
 #ifndef TM_WORKER_DATA_ERROR_H
 #define TM_WORKER_DATA_ERROR_H
 
+#include <jansson.h>
 #include <stdbool.h>
 
 struct tm_data_error {
@@ -13,5 +14,8 @@ struct tm_data_error {
 bool tm_data_refuse(struct tm_data_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 bool tm_data_system_error(struct tm_data_error *error, const char *doing); /* the cause is errno */
 bool tm_data_no_memory(struct tm_data_error *error);
+
+/* Adds a sentence, cleaned like an error's, to a JSON array. A flood of them is cut short. */
+void tm_data_warn(json_t *warnings, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #endif

@@ -32,6 +32,7 @@ struct tm_data_options {
     bool header, no_header;  /* neither: the first row tells */
     uint32_t skip_rows;      /* lines above the table */
     uint32_t max_features;   /* words and word pairs kept from free text; 0 for 5000 */
+    uint32_t shape[3];       /* height, width and channels of images that are written as rows; else 0 */
     uint32_t features;       /* the width of a LIBSVM file, whose indices then count from 1; 0 for its largest index */
 
     /* Rows of `train` to hold out, spread evenly through the file: a share up to 0.5, or fold `fold` (from 0) of

@@ -17,6 +17,8 @@ struct tm_rows {
 
 struct tm_prepared {
     struct tm_encoder *encoder;
+    bool fitted;             /* the encoder was fitted on this set, and not given */
+    double validation_share; /* as it was asked for */
     uint32_t input_words, target_words;
 
     struct tm_rows train, validation;

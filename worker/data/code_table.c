@@ -1,0 +1,277 @@
+/* A table's rows to bits. A sparse row starts from the bits of a row of zeros, so it costs only what it holds. */
+#include "worker/data/coder.h"
+
+#include "worker/data/categories.h"
+#include "worker/data/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Something in a column that the model has no bit for. */
+struct surprise {
+    uint64_t rows, line;
+    char text[64];
+};
+
+struct lookup {
+    struct tm_matcher categories;
+    struct tm_dictionary terms;
+    struct surprise unseen, missing;
+};
+
+struct table {
+    double *thresholds;      /* [bits], side by side for searching */
+    struct lookup **lookups; /* [columns], each made when first needed */
+    uint32_t *zero_row;      /* sparse */
+    uint32_t *owners;        /* sparse: the encoder's column for each of the file's */
+    struct tm_buffer words;
+};
+
+static void set_bits(uint32_t *words, uint32_t first, uint32_t count, bool value)
+{
+    while (count > 0) {
+        const uint32_t shift = first % 32, here = count < 32 - shift ? count : 32 - shift;
+        const uint32_t mask = (uint32_t)((UINT64_C(1) << here) - 1) << shift;
+        words[first / 32] = value ? words[first / 32] | mask : words[first / 32] & ~mask;
+        first += here;
+        count -= here;
+    }
+}
+
+static bool has_missing_bit(const struct tm_encoder *encoder, const struct tm_column *column)
+{
+    return encoder->bits[column->first_bit + column->bit_count - 1].test == TM_TEST_MISSING;
+}
+
+static struct lookup *lookup_of(const struct tm_coder *coder, uint32_t number)
+{
+    struct lookup **lookup = &((struct table *)coder->state)->lookups[number];
+    if (*lookup)
+        return *lookup;
+    const struct tm_column *column = &coder->encoder->columns[number];
+    bool ok = (*lookup = calloc(1, sizeof **lookup)) != NULL;
+    for (uint32_t place = column->first_bit; ok && place < column->first_bit + column->bit_count; place++) {
+        const struct tm_bit *bit = &coder->encoder->bits[place];
+        if (bit->test == TM_TEST_EQUALS) {
+            ok = tm_matcher_add(&(*lookup)->categories, bit->text);
+        } else if (bit->test == TM_TEST_CONTAINS) {
+            struct tm_entry *entry = tm_dictionary_add(&(*lookup)->terms, bit->text, strlen(bit->text));
+            ok = entry != NULL;
+            if (ok)
+                entry->value = place;
+        }
+    }
+    if (!ok)
+        tm_data_no_memory(coder->dataset->error);
+    return ok ? *lookup : NULL;
+}
+
+static void note(struct surprise *surprise, const struct tm_coder *coder, const char *text)
+{
+    if (surprise->rows++ > 0)
+        return;
+    surprise->line = coder->dataset->examples->line;
+    snprintf(surprise->text, sizeof surprise->text, "%s", text);
+}
+
+/* The search has no branch on the data, which would be mispredicted half the time. */
+static void encode_number(const struct tm_coder *coder, const struct tm_column *column, double value, uint32_t *words)
+{
+    const double *thresholds = ((struct table *)coder->state)->thresholds + column->first_bit;
+    uint32_t below = 0, span = column->bit_count - has_missing_bit(coder->encoder, column);
+    if (span == 0)
+        return;
+    for (; span > 1; span -= span / 2)
+        below += (value > thresholds[below + span / 2 - 1]) * (span / 2);
+    set_bits(words, column->first_bit, below + (value > thresholds[below]), true);
+}
+
+static void encode_date(const struct tm_coder *coder, const struct tm_column *column, double seconds, uint32_t *words)
+{
+    enum tm_part part = TM_PART_VALUE;
+    double value = seconds;
+    for (uint32_t place = column->first_bit; place < column->first_bit + column->bit_count; place++) {
+        const struct tm_bit *bit = &coder->encoder->bits[place];
+        if (bit->part != part)
+            value = tm_date_part(seconds, part = bit->part);
+        words[place / 32] |= (uint32_t)(bit->test == TM_TEST_ABOVE && value > bit->threshold) << place % 32;
+    }
+}
+
+static bool read_date(const struct tm_coder *coder, uint32_t number, struct tm_cell cell, double *seconds)
+{
+    const struct tm_reader *file = coder->dataset->examples;
+    const enum tm_date_order order = file->date_order ? file->date_order : coder->encoder->columns[number].date_order;
+    const enum tm_date_reading reading = tm_cell_date(cell, order, seconds);
+    char spelling[TM_NUMBER_TEXT_BYTES];
+    return reading == TM_DATE ||
+           tm_reader_refuse(file, file->line, coder->dataset->sources[number], "\"%.60s\" %s",
+                            tm_cell_spelled(cell, spelling).text,
+                            reading == TM_NOT_A_DATE
+                                ? "is not a date, such as 2024-01-31, and the column holds dates."
+                                : "may have the day or the month first. Pass --date-order dmy or --date-order mdy.");
+}
+
+static bool encode_missing(const struct tm_coder *coder, uint32_t number, struct tm_cell cell, uint32_t *words)
+{
+    const struct tm_column *column = &coder->encoder->columns[number];
+    if (has_missing_bit(coder->encoder, column)) {
+        set_bits(words, column->first_bit + column->bit_count - 1, 1, true);
+        return true;
+    }
+    if (column->kind == TM_COLUMN_NUMBER)
+        encode_number(coder, column, column->fill, words);
+    if (column->kind == TM_COLUMN_DATE)
+        encode_date(coder, column, column->fill, words);
+    struct lookup *lookup = lookup_of(coder, number);
+    if (lookup)
+        note(&lookup->missing, coder, cell.text);
+    return lookup != NULL;
+}
+
+static bool encode_words(const struct tm_coder *coder, uint32_t number, struct tm_cell cell, uint32_t *words)
+{
+    const struct tm_column *column = &coder->encoder->columns[number];
+    struct lookup *lookup = lookup_of(coder, number);
+    char spelling[TM_NUMBER_TEXT_BYTES];
+    if (!lookup)
+        return false;
+    cell = tm_cell_spelled(cell, spelling);
+    if (column->kind == TM_COLUMN_CATEGORY) {
+        uint32_t category;
+        if (!tm_matcher_find(&lookup->categories, cell, &category))
+            return tm_data_no_memory(coder->dataset->error);
+        if (category == TM_NONE)
+            note(&lookup->unseen, coder, cell.text);
+        else
+            set_bits(words, column->first_bit + category, 1, true);
+        return true;
+    }
+    struct tm_terms term = {.text = tm_words(cell.text, &((struct table *)coder->state)->words)};
+    while (term.text && tm_next_term(&term)) {
+        const struct tm_entry *entry = tm_dictionary_find(&lookup->terms, term.text, term.length);
+        if (entry)
+            set_bits(words, entry->value, 1, true);
+    }
+    return term.text || tm_data_no_memory(coder->dataset->error);
+}
+
+static bool encode_cell(const struct tm_coder *coder, uint32_t number, struct tm_cell cell, uint32_t *words)
+{
+    const struct tm_column *column = &coder->encoder->columns[number];
+    const uint32_t source = coder->dataset->sources[number];
+    double value;
+    if (column->kind != TM_COLUMN_BIT && tm_cell_is_missing(cell))
+        return encode_missing(coder, number, cell, words);
+    if (column->kind == TM_COLUMN_CATEGORY || column->kind == TM_COLUMN_TEXT)
+        return encode_words(coder, number, cell, words);
+    if (column->kind == TM_COLUMN_DATE) {
+        if (!read_date(coder, number, cell, &value))
+            return false;
+        encode_date(coder, column, value, words);
+        return true;
+    }
+    if (!tm_reader_number(coder->dataset->examples, cell, source, &value))
+        return false;
+    if (column->kind == TM_COLUMN_BIT && value != 0 && value != 1)
+        return tm_refuse_bit(coder, source, value);
+    encode_number(coder, column, value, words);
+    return true;
+}
+
+static bool encode_sparse(const struct tm_coder *coder, const struct tm_record *record, uint32_t *words)
+{
+    const struct table *table = coder->state;
+    memcpy(words, table->zero_row, coder->words * sizeof *words);
+    for (uint32_t i = 0; i < record->count; i++) {
+        const uint32_t number = table->owners[record->columns[i]];
+        const struct tm_column *column = &coder->encoder->columns[number];
+        set_bits(words, column->first_bit, column->bit_count, false);
+        if (column->bit_count > 0 && !encode_cell(coder, number, tm_record_cell(record, i), words))
+            return false;
+    }
+    return true;
+}
+
+static bool encode_row(struct tm_coder *coder, uint32_t *words)
+{
+    const struct tm_record *record = &coder->dataset->examples->record;
+    if (record->columns)
+        return encode_sparse(coder, record, words);
+    for (uint32_t i = 0; i < coder->encoder->column_count; i++)
+        if (coder->encoder->columns[i].bit_count > 0 &&
+            !encode_cell(coder, i, tm_record_cell(record, coder->dataset->sources[i]), words))
+            return false;
+    return true;
+}
+
+static bool open_sparse(struct tm_coder *coder, struct table *table)
+{
+    table->zero_row = calloc(coder->words, sizeof *table->zero_row);
+    table->owners = calloc(coder->dataset->examples->columns, sizeof *table->owners);
+    if (!table->zero_row || !table->owners)
+        return tm_data_no_memory(coder->dataset->error);
+    for (uint32_t i = 0; i < coder->encoder->column_count; i++) {
+        if (coder->dataset->sources[i] != TM_NONE)
+            table->owners[coder->dataset->sources[i]] = i;
+        if (coder->encoder->columns[i].bit_count > 0 && !encode_cell(coder, i, (struct tm_cell){0}, table->zero_row))
+            return false;
+    }
+    return true;
+}
+
+static bool open_table(struct tm_coder *coder)
+{
+    struct table *table = coder->state;
+    table->thresholds = calloc(coder->encoder->width, sizeof *table->thresholds);
+    table->lookups = calloc(coder->encoder->column_count, sizeof *table->lookups);
+    if (!table->thresholds || !table->lookups)
+        return tm_data_no_memory(coder->dataset->error);
+    for (uint32_t i = 0; i < coder->encoder->width; i++)
+        table->thresholds[i] = coder->encoder->bits[i].threshold;
+    return coder->dataset->examples->form != TM_FORM_SPARSE || open_sparse(coder, table);
+}
+
+static void warn(const struct tm_coder *coder, uint32_t number, const struct surprise *surprise, const char *what)
+{
+    if (surprise->rows > 0)
+        tm_data_warn(coder->dataset->warnings,
+                     "%s, line %" PRIu64 ", column \"%.60s\": \"%s\" %s (%" PRIu64 " such row%s).",
+                     coder->dataset->examples->source.input.name, surprise->line, coder->encoder->columns[number].name,
+                     surprise->text, what, surprise->rows, surprise->rows == 1 ? "" : "s");
+}
+
+static bool finish_table(struct tm_coder *coder)
+{
+    const struct table *table = coder->state;
+    for (uint32_t i = 0; i < coder->encoder->column_count && !coder->fitted; i++) {
+        const enum tm_column_kind kind = coder->encoder->columns[i].kind;
+        if (!table->lookups[i])
+            continue;
+        warn(coder, i, &table->lookups[i]->unseen, "is a category unseen in training, and matches none");
+        warn(coder, i, &table->lookups[i]->missing,
+             kind == TM_COLUMN_NUMBER || kind == TM_COLUMN_DATE
+                 ? "is a missing value, and training had none, so the median stands in"
+                 : "is a missing value, and training had none, so it matches nothing");
+    }
+    return true;
+}
+
+static void close_table(struct tm_coder *coder)
+{
+    struct table *table = coder->state;
+    for (uint32_t i = 0; table->lookups && i < coder->encoder->column_count; i++) {
+        if (table->lookups[i]) {
+            tm_matcher_free(&table->lookups[i]->categories);
+            tm_dictionary_free(&table->lookups[i]->terms);
+        }
+        free(table->lookups[i]);
+    }
+    free(table->lookups);
+    free(table->thresholds);
+    free(table->zero_row);
+    free(table->owners);
+    tm_buffer_free(&table->words);
+}
+
+const struct tm_coding tm_table_coding = {sizeof(struct table), open_table, encode_row, finish_table, close_table};

@@ -1,0 +1,14 @@
+/* An encoder set against the user's words: how each column was read, and whether options agree with a stored one. */
+#ifndef TM_WORKER_DATA_SUMMARY_H
+#define TM_WORKER_DATA_SUMMARY_H
+
+#include "worker/data/prepare.h"
+
+/* The `reading` of prepared.h, or NULL without memory. `notes` is what tm_fit wrote. */
+json_t *tm_summarize(const struct tm_encoder *encoder, const char *format, const json_t *notes);
+
+/* Training on with a model's encoder may repeat the options that made it, but not change them. */
+bool tm_check_agreement(const struct tm_encoder *encoder, const struct tm_data_options *options,
+                        struct tm_data_error *error);
+
+#endif
