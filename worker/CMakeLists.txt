@@ -1,9 +1,40 @@
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 add_subdirectory(data)
 add_subdirectory(model)
 
-pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 add_library(tm-confine STATIC confine.c)
 target_link_libraries(tm-confine PRIVATE PkgConfig::seccomp ${CMAKE_DL_LIBS})
+
+# Everything but main, so that tests can link it.
+add_library(tm-jobs STATIC
+    eval.c
+    inputs.c
+    inspect.c
+    job.c
+    learn/calibrate.c
+    learn/checkpoint.c
+    learn/defaults.c
+    learn/epochs.c
+    learn/finish.c
+    learn/fit.c
+    learn/loss.c
+    learn/matrix.c
+    learn/sample.c
+    learn/settings.c
+    metrics.c
+    needs.c
+    predict.c
+    pulse.c
+    runner.c
+    self_test.c
+    text.c
+    train.c
+)
+target_link_libraries(tm-jobs PUBLIC tm-data tm-kernels tm-model tm-proto PkgConfig::utf8proc)
+
+add_executable(tm-worker main.c)
+target_link_libraries(tm-worker PRIVATE tm-confine tm-jobs)
