@@ -40,7 +40,7 @@ const struct tm_option tm_option_table[TM_OPTION_COUNT] = {
     [TM_OPT_SKIP_ROWS] = {"skip-rows", INTEGER(0, 1000000), DATA(READING), .help = "lines to skip above the table"},
     [TM_OPT_ENCODING] = {"encoding", TEXT("NAME"), DATA(READING), .fallback = "UTF-8",
                          .help = "the text encoding, as iconv names it"},
-    [TM_OPT_FEATURES] = {"features", INTEGER(1, 1 << 24), DATA(LEARNING),
+    [TM_OPT_FEATURES] = {"features", INTEGER(1, 1 << 20), DATA(LEARNING),
                          .help = "how many features a LIBSVM file has"},
     [TM_OPT_SHAPE] = {"shape", SPECIAL(SIZE, "HxW[xC]"), DATA(LEARNING), .help = "read each row as an image"},
     [TM_OPT_BOOLEANIZE] =
@@ -49,7 +49,7 @@ const struct tm_option tm_option_table[TM_OPTION_COUNT] = {
     [TM_OPT_MAX_FEATURES] = {"max-features", INTEGER(1, 1 << 20), DATA(LEARNING), .fallback = "5000",
                              .help = "how many words and word pairs to keep from free text"},
     [TM_OPT_TASK] = {"task", CHOICE("classify|multilabel|regress"), DATA(LEARNING), .help = "what to learn"},
-    [TM_OPT_VALIDATION] = {"validation", REAL("SHARE", 0, 0.9), DATA(LEARNING),
+    [TM_OPT_VALIDATION] = {"validation", REAL("SHARE", 0, 0.5), DATA(LEARNING),
                            .help = "the share of the training rows that is held out to steer training"},
     [TM_OPT_KEEP] = {"keep", TEXT("COLUMN,..."), DATA(KIND(PREDICT)), .help = "columns to copy to the output"},
 

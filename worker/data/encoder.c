@@ -18,6 +18,36 @@ uint32_t tm_encoder_values(const struct tm_encoder *encoder)
                                       : encoder->column_count - encoder->target.column_count;
 }
 
+static char lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+/* By bytes, but for ASCII letter case, spaces, hyphens and underscores. */
+static int compare_names(const void *first, const void *second, void *columns)
+{
+    const uint32_t i = *(const uint32_t *)first, j = *(const uint32_t *)second;
+    const char *a = ((const struct tm_column *)columns)[i].name, *b = ((const struct tm_column *)columns)[j].name;
+    for (;; a++, b++) {
+        a += strspn(a, " -_");
+        b += strspn(b, " -_");
+        if (lower(*a) != lower(*b))
+            return (unsigned char)lower(*a) - (unsigned char)lower(*b);
+        if (!*a)
+            return (i > j) - (i < j);
+    }
+}
+
+uint32_t *tm_encoder_order(const struct tm_encoder *encoder)
+{
+    uint32_t *order = calloc(encoder->column_count + 1, sizeof *order);
+    for (uint32_t i = 0; order && i < encoder->column_count; i++)
+        order[i] = i;
+    if (order && encoder->named)
+        qsort_r(order, encoder->column_count, sizeof *order, compare_names, encoder->columns);
+    return order;
+}
+
 bool tm_encoder_add_bit(struct tm_encoder *encoder, struct tm_bit bit, struct tm_data_error *error)
 {
     const uint32_t count = encoder->width;

@@ -111,6 +111,12 @@ extern const char *const tm_column_kind_names[TM_COLUMN_TEXT + 1];
 extern const char *const tm_part_names[TM_PARTS];
 extern const char *const tm_target_task_names[TM_REGRESS + 1];
 
+/*
+ * The columns in the order that their bits come in, as an array for the caller to free, or NULL without memory. Named
+ * columns go by name, so that moving them about in the training file does not change what is learned.
+ */
+uint32_t *tm_encoder_order(const struct tm_encoder *encoder);
+
 /* For those who build an encoder: appends a bit, with a copy of `bit.text`. A column's bits must come together. */
 bool tm_encoder_add_bit(struct tm_encoder *encoder, struct tm_bit bit, struct tm_data_error *error);
 

@@ -149,12 +149,9 @@ static bool read_texts(struct tm_encoder *encoder, uint32_t number, const json_t
 static bool read_column(struct tm_encoder *encoder, uint32_t number, const json_t *json, struct tm_data_error *error)
 {
     struct tm_column *column = &encoder->columns[number];
-    const char *name = json_string_value(json_object_get(json, "name"));
     const int kind = FIND_NAME(tm_column_kind_names, json_object_get(json, "kind"));
-    if (!name || kind < 0)
+    if (kind < 0)
         return invalid(error, "list of columns");
-    if (!(column->name = strdup(name)))
-        return tm_data_no_memory(error);
     column->kind = (enum tm_column_kind)kind;
     if (kind == TM_COLUMN_UNUSED)
         return true;
@@ -183,10 +180,19 @@ static bool read_table(struct tm_encoder *encoder, const json_t *json, struct tm
     if (!encoder->columns)
         return tm_data_no_memory(error);
     encoder->column_count = (uint32_t)count;
-    for (uint32_t i = 0; i < count; i++)
-        if (!read_column(encoder, i, json_array_get(columns, i), error))
-            return false;
-    return encoder->width > 0 || invalid(error, "list of columns");
+    for (uint32_t i = 0; i < count; i++) {
+        const char *name = json_string_value(json_object_get(json_array_get(columns, i), "name"));
+        if (!name)
+            return invalid(error, "list of columns");
+        if (!(encoder->columns[i].name = strdup(name)))
+            return tm_data_no_memory(error);
+    }
+    uint32_t *order = tm_encoder_order(encoder);
+    bool ok = order || tm_data_no_memory(error);
+    for (uint32_t i = 0; order && ok && i < count; i++)
+        ok = read_column(encoder, order[i], json_array_get(columns, order[i]), error);
+    free(order);
+    return ok && (encoder->width > 0 || invalid(error, "list of columns"));
 }
 
 /* Each target column must be in the file, apart from the others, and no input. */

@@ -1,34 +1,12 @@
-/* Profiles every column in one pass, gives each a kind by general rules, and lists its bits. */
-#include "worker/data/fit.h"
+/* Profiles every column in one pass and gives each a kind, by general rules. */
+#include "worker/data/fit_table.h"
 
-#include "worker/data/limits.h"
-
-#include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
 
-enum {
-    ROWS_TO_JUDGE = 20, /* with fewer, all values differ by chance */
-    MAX_CATEGORIES = 1000,
-    CATEGORIES_KEPT_WHOLE = 64, /* with more, those seen once are dropped */
-    THERMOMETER_BITS = 4096,    /* for all columns together, if that leaves each MIN_LEVELS */
-    MIN_LEVELS = 2,
-};
+enum { ROWS_TO_JUDGE = 20 }; /* with fewer, all values differ by chance */
 
-struct fitting {
-    struct tm_encoder *encoder;
-    struct tm_dataset *dataset;
-    const struct tm_method *method;
-    json_t *notes;
-    struct tm_profile *profiles;
-    struct tm_profile_budget budget;
-    struct tm_target_survey survey;
-    uint32_t rows, training_rows;
-    struct tm_dictionary terms;
-    uint32_t next_term;
-};
-
-static bool request_kind(struct fitting *fitting, const char *option, const char *list, enum tm_request request)
+static bool request_kind(struct tm_fitting *fitting, const char *option, const char *list, enum tm_request request)
 {
     uint32_t count;
     uint32_t *columns = tm_dataset_columns(fitting->dataset, option, list, &count);
@@ -45,7 +23,7 @@ static bool request_kind(struct fitting *fitting, const char *option, const char
     return ok;
 }
 
-static bool open_columns(struct fitting *fitting)
+static bool open_columns(struct tm_fitting *fitting)
 {
     struct tm_dataset *dataset = fitting->dataset;
     struct tm_encoder *encoder = fitting->encoder;
@@ -69,7 +47,7 @@ static bool open_columns(struct fitting *fitting)
 
 static bool profile_row(struct tm_dataset *dataset, void *context)
 {
-    struct fitting *fitting = context;
+    struct tm_fitting *fitting = context;
     const struct tm_record *record = &dataset->examples->record;
     fitting->rows++;
     fitting->training_rows += !dataset->held_out;
@@ -84,7 +62,7 @@ static bool profile_row(struct tm_dataset *dataset, void *context)
     return tm_target_survey_row(dataset, &fitting->survey);
 }
 
-static bool profile_columns(struct fitting *fitting)
+static bool profile_columns(struct tm_fitting *fitting)
 {
     const struct tm_reader *file = fitting->dataset->examples;
     const bool sparse = file->form == TM_FORM_SPARSE;
@@ -119,7 +97,7 @@ static bool named_like_identifier(const char *name)
 }
 
 /* Whole numbers that never repeat are row numbers if they count up from about 1, or their name says so. */
-static bool is_numeric_identifier(const struct fitting *fitting, uint32_t column)
+static bool is_numeric_identifier(const struct tm_fitting *fitting, uint32_t column)
 {
     const struct tm_sample *sample = &fitting->profiles[column].sample;
     if (!fitting->encoder->named || fitting->method->kind != TM_METHOD_AUTO || sample->fractional ||
@@ -130,7 +108,7 @@ static bool is_numeric_identifier(const struct fitting *fitting, uint32_t column
            (!alone && sample->low >= 0 && sample->low <= 10 && sample->high < 2.0 * fitting->rows);
 }
 
-static enum tm_column_kind leave_out(struct fitting *fitting, uint32_t column, const char *why, const char *remedy)
+enum tm_column_kind tm_leave_out(struct tm_fitting *fitting, uint32_t column, const char *why, const char *remedy)
 {
     const char *name = fitting->encoder->columns[column].name;
     json_object_set_new(fitting->notes, name, json_string(why));
@@ -140,7 +118,7 @@ static enum tm_column_kind leave_out(struct fitting *fitting, uint32_t column, c
     return TM_COLUMN_UNUSED;
 }
 
-static enum tm_column_kind kind_of_words(struct fitting *fitting, uint32_t column)
+static enum tm_column_kind kind_of_words(struct tm_fitting *fitting, uint32_t column)
 {
     const struct tm_profile *profile = &fitting->profiles[column];
     const struct tm_word_profile *text = profile->text;
@@ -150,28 +128,28 @@ static enum tm_column_kind kind_of_words(struct fitting *fitting, uint32_t colum
         cells += tm_dictionary_entry(&text->spellings, i)->value;
         lone += tm_dictionary_entry(&text->spellings, i)->value == 1;
     }
-    const bool varied = lone * 2 > cells || (text->spellings.count > MAX_CATEGORIES && lone * 10 > cells);
+    const bool varied = lone * 2 > cells || (text->spellings.count > TM_MAX_CATEGORIES && lone * 10 > cells);
     if (profile->others > 0 && text->words >= UINT64_C(3) * profile->others && varied)
         return TM_COLUMN_TEXT;
     if (cells >= ROWS_TO_JUDGE && lone * 10 >= cells * 9)
-        return leave_out(fitting, column, "an identifier", " Pass --text or --categorical to use it.");
+        return tm_leave_out(fitting, column, "an identifier", " Pass --text or --categorical to use it.");
     return TM_COLUMN_CATEGORY;
 }
 
-static enum tm_column_kind kind_of(struct fitting *fitting, uint32_t column, bool all_bits)
+static enum tm_column_kind kind_of(struct tm_fitting *fitting, uint32_t column, bool all_bits)
 {
     const struct tm_profile *profile = &fitting->profiles[column];
     if (profile->request == TM_AS_TARGET || profile->request == TM_AS_IGNORED)
-        return leave_out(fitting, column, profile->request == TM_AS_TARGET ? "the target" : "ignored", NULL);
+        return tm_leave_out(fitting, column, profile->request == TM_AS_TARGET ? "the target" : "ignored", NULL);
     if (all_bits && profile->request == TM_ANY_KIND)
         return TM_COLUMN_BIT;
     if (profile->missing == fitting->rows)
-        return leave_out(fitting, column, "empty", "");
+        return tm_leave_out(fitting, column, "empty", "");
     if (profile->request != TM_ANY_KIND)
         return profile->request == TM_AS_TEXT ? TM_COLUMN_TEXT : TM_COLUMN_CATEGORY;
     if (!profile->text)
         return is_numeric_identifier(fitting, column)
-                   ? leave_out(fitting, column, "an identifier", " Give --booleanize thermometer:N to use it.")
+                   ? tm_leave_out(fitting, column, "an identifier", " Give --booleanize thermometer:N to use it.")
                    : TM_COLUMN_NUMBER;
     /* The encoding pass finds the few numbers among dates, or dates among numbers, and says where they are. */
     if (profile->others == 0)
@@ -179,7 +157,7 @@ static enum tm_column_kind kind_of(struct fitting *fitting, uint32_t column, boo
     return kind_of_words(fitting, column);
 }
 
-static bool choose_kinds(struct fitting *fitting)
+static bool choose_kinds(struct tm_fitting *fitting)
 {
     struct tm_encoder *encoder = fitting->encoder;
     bool all_bits = !encoder->named && fitting->method->kind == TM_METHOD_AUTO;
@@ -198,179 +176,15 @@ static bool choose_kinds(struct fitting *fitting)
     return true;
 }
 
-static bool add_bit(struct fitting *fitting, struct tm_bit bit)
-{
-    return tm_encoder_add_bit(fitting->encoder, bit, fitting->dataset->error);
-}
-
-/* More rows can tell finer steps apart, and regression has more use for them. */
-static uint32_t thermometer_levels(const struct fitting *fitting)
-{
-    if (fitting->method->levels)
-        return fitting->method->levels;
-    uint32_t levels = fitting->rows < 1000 ? 15 : 31;
-    if (fitting->rows >= 5000 && fitting->encoder->target.task == TM_REGRESS)
-        levels = 63;
-    const uint32_t affordable = THERMOMETER_BITS / fitting->encoder->column_count;
-    return affordable >= levels ? levels : affordable > MIN_LEVELS ? affordable : MIN_LEVELS;
-}
-
-static bool add_thermometer(struct fitting *fitting, uint32_t column, enum tm_part part, const struct tm_sample *sample)
-{
-    double thresholds[TM_MAX_LEVELS] = {fitting->method->threshold};
-    uint32_t count = 1;
-    if (fitting->method->kind != TM_METHOD_THRESHOLD || fitting->encoder->columns[column].kind == TM_COLUMN_DATE)
-        count = tm_sample_thresholds(sample, part == TM_PART_VALUE ? thermometer_levels(fitting) : 30, thresholds);
-    for (uint32_t i = 0; i < count; i++)
-        if (!add_bit(fitting, (struct tm_bit){column, TM_TEST_ABOVE, part, thresholds[i], NULL}))
-            return false;
-    return true;
-}
-
-static bool add_number(struct fitting *fitting, uint32_t number, const struct tm_sample *sample)
-{
-    struct tm_column *column = &fitting->encoder->columns[number];
-    column->low = sample->low;
-    column->high = sample->high;
-    column->whole = !sample->fractional;
-    column->fill = sample->seen ? tm_sample_values(sample)[tm_sample_count(sample) / 2] : 0;
-    return add_thermometer(fitting, number, TM_PART_VALUE, sample);
-}
-
-static bool add_date(struct fitting *fitting, uint32_t column)
-{
-    struct tm_sample *dates = &fitting->profiles[column].text->dates;
-    tm_sample_sort(dates);
-    fitting->encoder->columns[column].date_order = fitting->dataset->examples->date_order;
-    bool ok = add_number(fitting, column, dates);
-    for (enum tm_part part = TM_PART_MONTH; ok && part < TM_PARTS; part++) {
-        struct tm_sample parts = {0};
-        for (uint32_t i = 0; ok && i < tm_sample_count(dates); i++)
-            ok = tm_sample_add(&parts, tm_date_part(tm_sample_values(dates)[i], part), UINT32_MAX) ||
-                 tm_data_no_memory(fitting->dataset->error);
-        tm_sample_sort(&parts);
-        ok = ok && add_thermometer(fitting, column, part, &parts);
-        tm_buffer_free(&parts.values);
-    }
-    return ok;
-}
-
-/* In a column of words, the numbers are categories too. Their counts are scaled up from the sample. */
-static bool spell_numbers(struct tm_profile *profile)
-{
-    const struct tm_sample *sample = &profile->sample;
-    for (uint32_t i = 0; i < tm_sample_count(sample); i++) {
-        char spelling[TM_NUMBER_TEXT_BYTES];
-        const struct tm_cell cell = tm_cell_spelled((struct tm_cell){.number = tm_sample_values(sample)[i]}, spelling);
-        struct tm_entry *entry = tm_dictionary_add(&profile->text->spellings, cell.text, cell.length);
-        if (!entry)
-            return false;
-        entry->value += sample->seen / tm_sample_count(sample);
-    }
-    return true;
-}
-
-/* The fewest rows that a category needs, so that no more than MAX_CATEGORIES have them. */
-static uint32_t least_count(const struct tm_categories *categories)
-{
-    for (uint32_t least = categories->count > CATEGORIES_KEPT_WHOLE ? 2 : 1;; least += least / 4 + 1) {
-        uint32_t kept = 0;
-        for (uint32_t i = 0; i < categories->count; i++)
-            kept += categories->list[i].count >= least;
-        if (kept <= MAX_CATEGORIES)
-            return least;
-    }
-}
-
-static bool add_categories(struct fitting *fitting, uint32_t column)
-{
-    struct tm_profile *profile = &fitting->profiles[column];
-    struct tm_categories categories = {0};
-    bool ok = (spell_numbers(profile) && tm_categories_merge(&categories, &profile->text->spellings)) ||
-              tm_data_no_memory(fitting->dataset->error);
-    const uint32_t least =
-        ok && profile->request == TM_AS_CATEGORY && categories.count <= MAX_CATEGORIES ? 1 : least_count(&categories);
-    for (uint32_t i = 0; ok && categories.count > 1 && i < categories.count; i++)
-        if (categories.list[i].count >= least)
-            ok = add_bit(
-                fitting,
-                (struct tm_bit){.column = column, .test = TM_TEST_EQUALS, .text = (char *)categories.list[i].spelling});
-    const struct tm_category *typo = ok ? tm_categories_typo(&categories) : NULL;
-    if (typo)
-        tm_data_warn(fitting->dataset->warnings,
-                     "%s, column \"%.60s\": \"%.60s\" differs from another category only by its full stop, and is "
-                     "kept apart from it.",
-                     fitting->dataset->examples->source.input.name, fitting->encoder->columns[column].name,
-                     typo->spelling);
-    tm_categories_free(&categories);
-    return ok;
-}
-
-static bool add_terms(struct fitting *fitting, uint32_t column)
-{
-    for (; fitting->next_term < fitting->terms.count; fitting->next_term++) {
-        const char *term =
-            tm_dictionary_text(&fitting->terms, tm_dictionary_entry(&fitting->terms, fitting->next_term));
-        if (memcmp(term, &column, sizeof column) != 0)
-            break;
-        if (!add_bit(fitting,
-                     (struct tm_bit){.column = column, .test = TM_TEST_CONTAINS, .text = (char *)term + sizeof column}))
-            return false;
-    }
-    return true;
-}
-
-static bool add_values(struct fitting *fitting, uint32_t number)
-{
-    struct tm_column *column = &fitting->encoder->columns[number];
-    switch (column->kind) {
-    case TM_COLUMN_BIT:
-        column->high = 1;
-        column->whole = true;
-        return add_bit(fitting, (struct tm_bit){.column = number, .test = TM_TEST_ABOVE});
-    case TM_COLUMN_NUMBER:
-        return add_number(fitting, number, &fitting->profiles[number].sample);
-    case TM_COLUMN_DATE:
-        return add_date(fitting, number);
-    case TM_COLUMN_CATEGORY:
-        return add_categories(fitting, number);
-    default:
-        return add_terms(fitting, number);
-    }
-}
-
-static bool add_columns(struct fitting *fitting)
-{
-    struct tm_encoder *encoder = fitting->encoder;
-    for (uint32_t i = 0; i < encoder->column_count; i++) {
-        struct tm_column *column = &encoder->columns[i];
-        if (column->kind == TM_COLUMN_UNUSED)
-            continue;
-        if (!add_values(fitting, i) || (fitting->profiles[i].missing_in_training && column->kind != TM_COLUMN_BIT &&
-                                        !add_bit(fitting, (struct tm_bit){.column = i, .test = TM_TEST_MISSING})))
-            return false;
-        if (column->bit_count == 0)
-            column->kind = leave_out(
-                fitting, i,
-                column->kind == TM_COLUMN_TEXT ? "text with no word in common" : "constant, or never repeats", "");
-    }
-    return encoder->width > 0 ||
-           tm_reader_refuse(
-               fitting->dataset->examples, 0, TM_NONE,
-               "there is no column to learn from: all but the target are ignored, constant or identifiers. "
-               "It was read as %s; if that is wrong, pass --separator.",
-               fitting->dataset->examples->format);
-}
-
 bool tm_fit_table(struct tm_encoder *encoder, struct tm_dataset *dataset, const struct tm_method *method, json_t *notes)
 {
-    struct fitting fitting = {.encoder = encoder, .dataset = dataset, .method = method, .notes = notes};
+    struct tm_fitting fitting = {.encoder = encoder, .dataset = dataset, .method = method, .notes = notes};
     encoder->layout = TM_TABLE;
     encoder->height = encoder->channels = 1;
     encoder->named = dataset->examples->header;
     const bool ok = open_columns(&fitting) && profile_columns(&fitting) &&
                     tm_target_fit(&encoder->target, &fitting.survey, dataset) && choose_kinds(&fitting) &&
-                    tm_choose_terms(encoder, dataset, &fitting.survey, &fitting.terms) && add_columns(&fitting);
+                    tm_choose_terms(encoder, dataset, &fitting.survey, &fitting.terms) && tm_fit_bits(&fitting);
     for (uint32_t i = 0; i < encoder->column_count; i++)
         tm_profile_free(&fitting.profiles[i]);
     free(fitting.profiles);

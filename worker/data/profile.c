@@ -124,6 +124,9 @@ bool tm_profile_refuse_stray(const struct tm_profile *profile, const struct tm_r
         cause = " Infinity cannot be used.";
     else if (tm_cell_number(cell, !reader->decimal_comma, &number))
         cause = " Its decimal mark differs from theirs: see --decimal.";
+    for (size_t i = 0; i < cell.length; i++)
+        if ((unsigned char)cell.text[i] < ' ')
+            cause = " It holds a control character, shown as \"?\".";
     return tm_reader_refuse(reader, profile->text->odd_line, column,
                             "\"%s\" is not a %s, but %" PRIu32 " other values are.%s Fix the cell, or %s.", cell.text,
                             dates ? "date" : "number", dates ? profile->dates : profile->numbers, cause, advice);

@@ -14,7 +14,6 @@ struct tm_word_profile {
     struct tm_dictionary spellings; /* of training cells that are not numbers, with their counts */
     uint32_t uncounted;             /* training cells that found the dictionary full */
     uint64_t words;
-    enum tm_date_order date_order;
     uint64_t odd_line; /* the first cell that is neither number nor date */
     char odd_text[64];
 };

@@ -88,7 +88,10 @@ static bool is_total(const struct tm_splitter *row)
 static enum tm_next next_row(struct tm_reader *reader)
 {
     struct table *table = reader->state;
-    const enum tm_next next = tm_splitter_next(&table->splitter);
+    enum tm_next next = tm_splitter_next(&table->splitter);
+    /* A table that was copied from Markdown may bring its fence along. */
+    if (next == TM_NEXT_FOUND && table->splitter.count == 1 && strcmp(table->splitter.cells[0].text, "```") == 0)
+        next = tm_splitter_next(&table->splitter);
     if (next == TM_NEXT_END && table->last_was_total && table->totals == 1 && reader->rows > 2) {
         tm_reader_refuse(reader, reader->line, TM_NONE,
                          "the last row looks like totals. Delete it, or move it up if it is an example.");
