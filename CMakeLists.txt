@@ -61,6 +61,7 @@ add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
 add_subdirectory(worker)
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
     add_subdirectory(tests)

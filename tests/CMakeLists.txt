@@ -10,6 +10,7 @@ function(tm_unit_test name)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS unit)
 endfunction()
 
+add_subdirectory(unit/client)
 add_subdirectory(unit/daemon)
 add_subdirectory(unit/proto)
 add_subdirectory(unit/worker)

@@ -10,7 +10,9 @@
 static void print_row(const json_t *job, int owner_width)
 {
     char epoch[32] = "";
-    if (number_at(job, "epochs") > 0)
+    if (number_at(job, "epochs") > 0 && text_is(job, "state", "succeeded"))
+        snprintf(epoch, sizeof epoch, "%.0f", number_at(job, "epoch"));
+    else if (number_at(job, "epochs") > 0)
         snprintf(epoch, sizeof epoch, "%.0f/%.0f", number_at(job, "epoch"), number_at(job, "epochs"));
     say(stdout, "%6.0f  %-*s  %-7s  %-9s  %-6s  %9s", number_at(job, "job"), owner_width, text_at(job, "owner"),
         text_at(job, "kind"), text_at(job, "state"), text_at(job, "device"), epoch);
