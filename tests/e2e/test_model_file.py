@@ -1,0 +1,59 @@
+"""Model files as users meet them: stored by the first release, opened by other programs, or damaged."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from modelfile import Model
+
+STORED = Path(__file__).parent / "stored" / "models"
+
+
+@pytest.mark.parametrize("name", ["full", "refit", "compact"])
+def test_a_model_of_format_1_still_predicts(shared_tmctl, xor, device, name):
+    text = shared_tmctl("predict", STORED / f"{name}.tm", xor.evaluate[0], "--votes", "--device", device, json=False).stdout
+    table = np.loadtxt(io.StringIO(text), delimiter=",", skiprows=1)
+    assert np.array_equal(table[:, 0], xor.y_test)
+    assert np.array_equal(table[:, 1:], Model(STORED / f"{name.replace('compact', 'full')}.tm").votes(xor.x_test))
+
+
+def test_a_checkpoint_of_format_1_goes_on_to_the_stored_model(shared_tmctl, tmp_path, xor, device):
+    checkpoint, full = Model(STORED / "checkpoint.tm"), Model(STORED / "full.tm")
+    assert checkpoint.metadata["checkpoint"]["step"] > 0
+    left = full.metadata["epochs"] - checkpoint.metadata["epochs"]
+    shared_tmctl("train", *xor.train, "--from", STORED / "checkpoint.tm", "--epochs", left, "--device", device, "-o", "m")
+    assert Model(tmp_path / "m").learned == full.learned
+
+
+def test_a_compact_model_cannot_be_trained(shared_tmctl, xor):
+    assert "compact" in shared_tmctl("train", *xor.train, "--from", STORED / "compact.tm", status=2).done["error"]
+
+
+def test_the_safetensors_package_opens_a_model():
+    tensors = pytest.importorskip("safetensors.numpy").load_file(STORED / "refit.tm")
+    expected = Model(STORED / "refit.tm").tensors
+    assert tensors.keys() == expected.keys() == {"automata", "weights", "refit_weights", "refit_bias"}
+    assert all(np.array_equal(tensors[name], expected[name]) for name in expected)
+
+
+def test_inspect_tells_what_a_model_is(shared_tmctl):
+    model = Model(STORED / "full.tm")
+    result = shared_tmctl("inspect", STORED / "full.tm").done
+    assert (result["form"], result["machine"], result["classes"]) == ("full", model.machine, ["0", "1"])
+    assert result["mean_literals"] == pytest.approx((model.tensors["automata"] >= 128).sum(axis=1).mean())
+    assert "--clauses 10 -T 15 -s 3.9" in shared_tmctl("inspect", STORED / "full.tm", json=False).stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda content: content[:-1], "is cut short"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "is damaged or was altered"),
+        (lambda content: content.replace(b'"version":"1"', b'"version":"2"'), "has format version 2"),
+        (lambda _: b"a,b\n1,2\n", "is not a model"),
+    ],
+)
+def test_a_damaged_model_is_refused_by_name(shared_tmctl, tmp_path, xor, damage, words):
+    (tmp_path / "bad.tm").write_bytes(damage((STORED / "full.tm").read_bytes()))
+    assert f"bad.tm {words}" in shared_tmctl("predict", "bad.tm", xor.evaluate[0], status=2).done["error"]
