@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pytest
+
 import samples
 from modelfile import Model
 
@@ -89,7 +90,9 @@ def test_a_refit_is_the_same_on_any_device_and_in_two_runs(shared_tmctl, tmp_pat
     model = Model(tmp_path / "straight")
     assert model.tensors["refit_weights"].any()
     text = shared_tmctl("predict", "straight", images.evaluate[0], "--votes", "--device", device, json=False).stdout
-    assert np.array_equal(np.loadtxt(io.StringIO(text), delimiter=",", skiprows=1)[:, 1:], model.votes(images.x_test > 75))
+    assert np.array_equal(
+        np.loadtxt(io.StringIO(text), delimiter=",", skiprows=1)[:, 1:], model.votes(images.x_test > 75)
+    )
 
 
 @pytest.mark.parametrize("refit", ["--refit", "--no-refit"])

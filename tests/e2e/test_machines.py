@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pytest
+
 import samples
 from modelfile import Model
 

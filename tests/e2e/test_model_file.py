@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from modelfile import Model
 
 STORED = Path(__file__).parent / "stored" / "models"
@@ -12,18 +13,21 @@ STORED = Path(__file__).parent / "stored" / "models"
 
 @pytest.mark.parametrize("name", ["full", "refit", "compact"])
 def test_a_model_of_format_1_still_predicts(shared_tmctl, xor, device, name):
-    text = shared_tmctl("predict", STORED / f"{name}.tm", xor.evaluate[0], "--votes", "--device", device, json=False).stdout
+    text = shared_tmctl(
+        "predict", STORED / f"{name}.tm", xor.evaluate[0], "--votes", "--device", device, json=False
+    ).stdout
     table = np.loadtxt(io.StringIO(text), delimiter=",", skiprows=1)
     assert np.array_equal(table[:, 0], xor.y_test)
     assert np.array_equal(table[:, 1:], Model(STORED / f"{name.replace('compact', 'full')}.tm").votes(xor.x_test))
 
 
-def test_a_checkpoint_of_format_1_goes_on_to_the_stored_model(shared_tmctl, tmp_path, xor, device):
-    checkpoint, full = Model(STORED / "checkpoint.tm"), Model(STORED / "full.tm")
-    assert checkpoint.metadata["checkpoint"]["step"] > 0
-    left = full.metadata["epochs"] - checkpoint.metadata["epochs"]
-    shared_tmctl("train", *xor.train, "--from", STORED / "checkpoint.tm", "--epochs", left, "--device", device, "-o", "m")
-    assert Model(tmp_path / "m").learned == full.learned
+def test_a_checkpoint_of_format_1_goes_on_from_its_step(shared_tmctl, tmp_path, xor, device):
+    stored = Model(STORED / "checkpoint.tm").metadata
+    train = ["train", *xor.train, *xor.test, "--from", STORED / "checkpoint.tm", "--epochs", 1, "--device", device]
+    result = shared_tmctl(*train, "-o", "model")
+    assert result.events("started")[0]["from_step"] == stored["checkpoint"]["step"] > 0
+    assert (result.done["epochs"], result.done["test"]["accuracy"]) == (stored["epochs"] + 1, 1)
+    assert "checkpoint" not in Model(tmp_path / "model").metadata
 
 
 def test_a_compact_model_cannot_be_trained(shared_tmctl, xor):

@@ -30,3 +30,4 @@ function(tm_fuzzer name)
 endfunction()
 
 tm_fuzzer(request SOURCES request.c LIBRARIES tm-daemon CORPUS corpus/request OPTIONS -max_len=4096)
+tm_fuzzer(model SOURCES model.c LIBRARIES tm-model tm-data xxhash CORPUS ../e2e/stored/models OPTIONS -max_len=16384)

@@ -20,9 +20,20 @@ static double feature(const struct matrix *matrix, size_t row, uint32_t clause)
 static struct matrix random_matrix(enum tm_kind kind, enum tm_task task, uint32_t clauses)
 {
     const uint32_t outputs = task == TM_REGRESS ? 1 : OUTPUTS;
-    const struct tm_machine machine = {.kind = kind, .task = task, .outputs = outputs, .clauses = clauses, .height = 1,
-                                       .width = 1, .channels = 1, .stride = 1, .threshold = 1, .specificity = 1,
-                                       .max_weight = 1, .tolerance = TOLERANCE, .boost = true, .batch = 1};
+    const struct tm_machine machine = {.kind = kind,
+                                       .task = task,
+                                       .outputs = outputs,
+                                       .clauses = clauses,
+                                       .height = 1,
+                                       .width = 1,
+                                       .channels = 1,
+                                       .stride = 1,
+                                       .threshold = 1,
+                                       .specificity = 1,
+                                       .max_weight = 1,
+                                       .tolerance = TOLERANCE,
+                                       .boost = true,
+                                       .batch = 1};
     struct matrix matrix = matrix_outline(&machine);
     matrix.rows = ROWS;
     matrix.threads = 1;
@@ -43,7 +54,8 @@ static quad *random_quads(size_t count)
 static void check_products(struct matrix *matrix)
 {
     const size_t weights = (size_t)matrix->groups * matrix->features, scores = (size_t)matrix->groups * ROWS;
-    quad *in = random_quads(weights + scores), *alone = random_quads(weights + scores), *shared = random_quads(weights + scores);
+    quad *in = random_quads(weights + scores), *alone = random_quads(weights + scores),
+         *shared = random_quads(weights + scores);
     matrix_multiply(matrix, in, alone + weights);
     matrix_multiply_transposed(matrix, ROWS - 7, in + weights, alone);
     matrix->threads = 3;
@@ -52,7 +64,8 @@ static void check_products(struct matrix *matrix)
     assert_memory_equal(alone, shared, (weights + scores) * sizeof(quad));
 
     for (uint32_t trial = 0; trial < 50; trial++) {
-        const size_t group = trial % matrix->groups, lane = trial / 2 % QUAD_LANES, row = tm_below(tm_hash(3, trial), ROWS);
+        const size_t group = trial % matrix->groups, lane = trial / 2 % QUAD_LANES,
+                     row = tm_below(tm_hash(3, trial), ROWS);
         const uint32_t clause = tm_below(tm_hash(4, trial), matrix->features);
         double across = 0, down = 0;
         for (uint32_t n = 0; n < matrix->features; n++)
