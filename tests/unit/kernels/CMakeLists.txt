@@ -9,3 +9,7 @@ function(tm_engine_test name)
 endfunction()
 
 tm_engine_test(properties test_properties.c)
+
+add_executable(bench-sweep ${PROJECT_SOURCE_DIR}/tests/bench/sweep.c)
+target_link_libraries(bench-sweep PRIVATE tm-oracle)
+set_target_properties(bench-sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
