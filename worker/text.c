@@ -66,14 +66,10 @@ void text_csv_cell(FILE *stream, const char *prefix, const char *text)
 {
     const bool quoted = text[strcspn(text, ",;\"\t\r\n")] != '\0';
     fprintf(stream, "%s%s", quoted ? "\"" : "", *prefix ? prefix : is_formula(text) ? "'" : "");
-    while (*text) {
-        const utf8proc_int32_t character = next_character(&text);
-        if (character == '"')
-            fputs("\"\"", stream);
-        else if (character == '\t' || character == '\n' || (character == '\r' && *text == '\n'))
-            fputc(character, stream);
-        else
-            put_character(stream, character);
+    for (; *text; text++) {
+        if (*text == '"')
+            fputc('"', stream);
+        fputc(*text, stream);
     }
     if (quoted)
         fputc('"', stream);

@@ -146,10 +146,10 @@ def test_users_text_stays_text(shared_tmctl, tmp_path):
     rows = [[n % 5, f"@note {n % 2}", labels[n % 5]] for n in range(100)]
     data = write_table(tmp_path / "odd.csv", ["x", "+note", "label"], rows)
     shared_tmctl("train", data, "--ignore", "+note", "-o", "model")
-    text = shared_tmctl("predict", "model", data, "--keep", "+note", json=False).stdout
-    table = list(csv.reader(io.StringIO(text)))
+    shared_tmctl("predict", "model", data, "--keep", "+note", "-o", "out.csv")
+    table = list(csv.reader(io.StringIO((tmp_path / "out.csv").read_text())))
     assert table[:2] == [["prediction", "'+note"], ["'=1+2", "'@note 0"]]
-    assert [row[0] for row in table[2:6]] == ["-1", 'say "a,b"', "\\u001b[2Jred", "'-cmd"]
+    assert [row[0] for row in table[2:6]] == ["-1", 'say "a,b"', "\x1b[2Jred", "'-cmd"]
     for command in (["eval", "model", data], ["inspect", "model"]):
         page = shared_tmctl(*command, json=False).stdout
         assert "\\u001b[2Jred" in page

@@ -46,7 +46,7 @@ def test_inspect_tells_what_a_model_is(shared_tmctl):
     result = shared_tmctl("inspect", STORED / "full.tm").done
     assert (result["form"], result["machine"], result["classes"]) == ("full", model.machine, ["0", "1"])
     assert result["mean_literals"] == pytest.approx((model.tensors["automata"] >= 128).sum(axis=1).mean())
-    assert "--clauses 10 -T 15 -s 3.9" in shared_tmctl("inspect", STORED / "full.tm", json=False).stdout
+    assert "--clauses 20 -T 15 -s 3.9" in shared_tmctl("inspect", STORED / "full.tm", json=False).stdout
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,9 @@ enum {
     PENALTIES = 8,
     LARGEST_WEIGHT = 1023,
 };
-#define FIRST_STRICTNESS 2.0
+#define FIRST_STRICTNESS 8.0
 #define STRICTNESS_FALL 4.0
-#define UNJUDGED_STRICTNESS 0.125 /* without validation rows */
-#define WORTHWHILE_GAIN 0.002     /* of the validation loss */
+#define UNJUDGED_STRICTNESS 0.5 /* without validation rows */
 
 struct finishing {
     struct model *model;
@@ -125,7 +124,7 @@ static double search_penalties(struct finishing *finishing, struct fit *fit, str
     for (int n = 0; n < PENALTIES; n++) {
         fit_improve(fit, finishing->fitted, strictness, iterations_for(fit->matrix));
         const struct calibration trial = judge_fit(finishing, fit);
-        if (!(trial.loss < best->loss * (1 - WORTHWHILE_GAIN)))
+        if (!(trial.loss < best->loss))
             break;
         *best = trial;
         best_strictness = strictness;
