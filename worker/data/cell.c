@@ -18,15 +18,16 @@ static bool is_digit(char c)
 
 bool tm_cell_is_missing(struct tm_cell cell)
 {
-    static const char *const spellings[] = {"?", "na", "n/a", "nan", "nat", "null", "#n/a", "<na>", "\\n"};
-    if (!cell.text || cell.length > 4)
+    static const char spellings[][5] = {"", "?", "na", "n/a", "nan", "nat", "null", "#n/a", "<na>", "\\n"};
+    if (!cell.text || cell.length > 4 || is_digit(cell.text[0]))
         return false;
-    if (cell.length > 0 && (cell.text[0] | 0x20) != 'n' && !strchr("?#<\\", cell.text[0]))
-        return false;
+    char lower[5] = "";
+    for (size_t i = 0; i < cell.length; i++)
+        lower[i] = (char)(cell.text[i] >= 'A' && cell.text[i] <= 'Z' ? cell.text[i] + ('a' - 'A') : cell.text[i]);
     for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
-        if (strcasecmp(cell.text, spellings[i]) == 0)
+        if (memcmp(lower, spellings[i], 4) == 0)
             return true;
-    return cell.length == 0;
+    return false;
 }
 
 /* Both operands are exact, so the quotient is rounded once, as strtod would round it. */
@@ -145,6 +146,13 @@ static bool read_dressed(const char *at, bool decimal_comma, double *number)
     return true;
 }
 
+/* Kept out of line, so that the common case does not pay for its stack frame. */
+__attribute__((noinline)) static bool read_unusual(struct tm_cell cell, bool decimal_comma, double *number)
+{
+    char ascii[MAX_NUMBER_BYTES];
+    return to_ascii(cell, ascii) && read_dressed(ascii, decimal_comma, number);
+}
+
 bool tm_cell_number(struct tm_cell cell, bool decimal_comma, double *number)
 {
     if (!cell.text) {
@@ -156,8 +164,7 @@ bool tm_cell_number(struct tm_cell cell, bool decimal_comma, double *number)
     const char letter = (char)(cell.text[0] | 0x20);
     if (cell.length >= MAX_NUMBER_BYTES || (letter >= 'a' && letter <= 'z' && letter != 'i'))
         return false;
-    char ascii[MAX_NUMBER_BYTES];
-    return to_ascii(cell, ascii) && read_dressed(ascii, decimal_comma, number);
+    return read_unusual(cell, decimal_comma, number);
 }
 
 struct tm_cell tm_cell_spelled(struct tm_cell cell, char spelling[TM_NUMBER_TEXT_BYTES])

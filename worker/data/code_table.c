@@ -21,6 +21,7 @@ struct lookup {
 
 struct table {
     double *thresholds;      /* [bits], side by side for searching */
+    uint32_t *spans;         /* [bits]: how many bits of a thermometer there are from here to its end */
     struct lookup **lookups; /* [columns], each made when first needed */
     uint32_t *zero_row;      /* sparse */
     uint32_t *owners;        /* sparse: the encoder's column for each of the file's */
@@ -74,27 +75,33 @@ static void note(struct surprise *surprise, const struct tm_coder *coder, const 
     snprintf(surprise->text, sizeof surprise->text, "%s", text);
 }
 
-/* The search has no branch on the data, which would be mispredicted half the time. */
-static void encode_number(const struct tm_coder *coder, const struct tm_column *column, double value, uint32_t *words)
+/*
+ * Sets those of `span` bits whose thresholds are below the value. No branch depends on the value: it would be
+ * mispredicted half the time.
+ */
+static void fill_thermometer(const struct table *table, uint32_t first, uint32_t span, double value, uint32_t *words)
 {
-    const double *thresholds = ((struct table *)coder->state)->thresholds + column->first_bit;
-    uint32_t below = 0, span = column->bit_count - has_missing_bit(coder->encoder, column);
     if (span == 0)
         return;
-    for (; span > 1; span -= span / 2)
-        below += (value > thresholds[below + span / 2 - 1]) * (span / 2);
-    set_bits(words, column->first_bit, below + (value > thresholds[below]), true);
+    uint32_t end = first;
+    for (uint32_t left = span; left > 1; left -= left / 2)
+        end += (value > table->thresholds[end + left / 2 - 1]) * (left / 2);
+    end += value > table->thresholds[end];
+    uint32_t from = UINT32_MAX << first % 32;
+    for (uint32_t word = first / 32; word * 32 < first + span; word++, from = UINT32_MAX) {
+        const int32_t reach = (int32_t)(end - word * 32), above_zero = reach > 0 ? reach : 0;
+        words[word] |= from & (uint32_t)((UINT64_C(1) << (above_zero < 32 ? above_zero : 32)) - 1);
+    }
 }
 
-static void encode_date(const struct tm_coder *coder, const struct tm_column *column, double seconds, uint32_t *words)
+/* A number has one thermometer, and a date one for each part. */
+static void encode_number(const struct tm_coder *coder, const struct tm_column *column, double value, uint32_t *words)
 {
-    enum tm_part part = TM_PART_VALUE;
-    double value = seconds;
-    for (uint32_t place = column->first_bit; place < column->first_bit + column->bit_count; place++) {
-        const struct tm_bit *bit = &coder->encoder->bits[place];
-        if (bit->part != part)
-            value = tm_date_part(seconds, part = bit->part);
-        words[place / 32] |= (uint32_t)(bit->test == TM_TEST_ABOVE && value > bit->threshold) << place % 32;
+    const struct table *table = coder->state;
+    for (uint32_t first = column->first_bit; first < column->first_bit + column->bit_count && table->spans[first];) {
+        const enum tm_part part = coder->encoder->bits[first].part;
+        fill_thermometer(table, first, table->spans[first], part ? tm_date_part(value, part) : value, words);
+        first += table->spans[first];
     }
 }
 
@@ -119,10 +126,7 @@ static bool encode_missing(const struct tm_coder *coder, uint32_t number, struct
         set_bits(words, column->first_bit + column->bit_count - 1, 1, true);
         return true;
     }
-    if (column->kind == TM_COLUMN_NUMBER)
-        encode_number(coder, column, column->fill, words);
-    if (column->kind == TM_COLUMN_DATE)
-        encode_date(coder, column, column->fill, words);
+    encode_number(coder, column, column->fill, words);
     struct lookup *lookup = lookup_of(coder, number);
     if (lookup)
         note(&lookup->missing, coder, cell.text);
@@ -165,13 +169,8 @@ static bool encode_cell(const struct tm_coder *coder, uint32_t number, struct tm
         return encode_missing(coder, number, cell, words);
     if (column->kind == TM_COLUMN_CATEGORY || column->kind == TM_COLUMN_TEXT)
         return encode_words(coder, number, cell, words);
-    if (column->kind == TM_COLUMN_DATE) {
-        if (!read_date(coder, number, cell, &value))
-            return false;
-        encode_date(coder, column, value, words);
-        return true;
-    }
-    if (!tm_reader_number(coder->dataset->examples, cell, source, &value))
+    if (!(column->kind == TM_COLUMN_DATE ? read_date(coder, number, cell, &value)
+                                         : tm_reader_number(coder->dataset->examples, cell, source, &value)))
         return false;
     if (column->kind == TM_COLUMN_BIT && value != 0 && value != 1)
         return tm_refuse_bit(coder, source, value);
@@ -225,10 +224,16 @@ static bool open_table(struct tm_coder *coder)
     struct table *table = coder->state;
     table->thresholds = calloc(coder->encoder->width, sizeof *table->thresholds);
     table->lookups = calloc(coder->encoder->column_count, sizeof *table->lookups);
-    if (!table->thresholds || !table->lookups)
+    table->spans = calloc(coder->encoder->width, sizeof *table->spans);
+    if (!table->thresholds || !table->lookups || !table->spans)
         return tm_data_no_memory(coder->dataset->error);
-    for (uint32_t i = 0; i < coder->encoder->width; i++)
-        table->thresholds[i] = coder->encoder->bits[i].threshold;
+    for (uint32_t i = coder->encoder->width; i-- > 0;) {
+        const struct tm_bit *bit = &coder->encoder->bits[i];
+        const bool goes_on = i + 1 < coder->encoder->width && bit[1].column == bit->column && bit[1].part == bit->part;
+        table->thresholds[i] = bit->threshold;
+        if (bit->test == TM_TEST_ABOVE)
+            table->spans[i] = 1 + (goes_on ? table->spans[i + 1] : 0);
+    }
     return coder->dataset->examples->form != TM_FORM_SPARSE || open_sparse(coder, table);
 }
 
@@ -269,6 +274,7 @@ static void close_table(struct tm_coder *coder)
     }
     free(table->lookups);
     free(table->thresholds);
+    free(table->spans);
     free(table->zero_row);
     free(table->owners);
     tm_buffer_free(&table->words);

@@ -142,10 +142,10 @@ double tm_date_part(double seconds, enum tm_part part)
         return hour;
     if (part == TM_PART_WEEKDAY)
         return days % 7; /* the calendar begins on a Monday */
-    int year = days / 366 + 1, month = 1;
-    while (days_before(year, 13) <= days)
-        year++;
-    while (days_before(year, month + 1) <= days)
-        month++;
+    /* Both guesses are right or one short. */
+    int year = (int)((int64_t)days * 400 / 146097) + 1;
+    year += days_before(year, 13) <= days;
+    int month = (days - days_before(year, 1)) / 32 + 1;
+    month += days_before(year, month + 1) <= days;
     return part == TM_PART_MONTH ? month : days - days_before(year, month) + 1;
 }

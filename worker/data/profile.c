@@ -12,6 +12,7 @@ enum {
     ALL_DICTIONARIES_BYTES = 128 << 20,
     MAX_DICTIONARY_BYTES = 4 << 20,
     FEW_VALUES = 32,
+    SURELY_DATES = 10000,
 };
 
 struct tm_profile_budget tm_profile_budget(uint32_t columns)
@@ -57,6 +58,9 @@ static bool add_text(struct tm_profile *profile, const struct tm_reader *reader,
         profile->dates++;
         if (training && !tm_sample_add(&text->dates, seconds, budget->values))
             return false;
+        /* So many dates and nothing else will not turn out to be categories. */
+        if (profile->others == 0 && profile->dates > SURELY_DATES)
+            return true;
     } else {
         if (profile->others++ == 0) {
             text->odd_line = reader->line;
@@ -80,8 +84,7 @@ bool tm_profile_add(struct tm_profile *profile, const struct tm_reader *reader, 
     } else if (tm_cell_is_missing(cell)) {
         profile->missing++;
         profile->missing_in_training |= training;
-    } else if (profile->request <= TM_AS_TARGET && profile->others == 0 &&
-               tm_cell_number(cell, reader->decimal_comma, &number) && profile->numbers > 0) {
+    } else if (profile->numbers > 0 && profile->others == 0 && tm_cell_number(cell, reader->decimal_comma, &number)) {
         return tm_reader_number(reader, cell, column, &number);
     } else {
         ok = add_text(profile, reader, tm_cell_spelled(cell, spelling), training, budget);

@@ -19,6 +19,11 @@ static size_t space_at(const char *at, size_t length, bool backwards)
     return length >= 2 && memcmp(backwards ? at - 2 : at, "\xc2\xa0", 2) == 0 ? 2 : 0;
 }
 
+static bool is_visible_ascii(char c)
+{
+    return (signed char)c > ' ';
+}
+
 static void on_cell(void *bytes, size_t length, void *context)
 {
     struct tm_splitter *splitter = context;
@@ -26,10 +31,12 @@ static void on_cell(void *bytes, size_t length, void *context)
         return;
     const char *text = bytes ? bytes : "";
     splitter->quoted = bytes != NULL;
-    for (size_t space; (space = space_at(text, length, false)); text += space)
-        length -= space;
-    for (size_t space; (space = space_at(text + length, length, true));)
-        length -= space;
+    if (length > 0 && !(is_visible_ascii(text[0]) && is_visible_ascii(text[length - 1]))) {
+        for (size_t space; (space = space_at(text, length, false)); text += space)
+            length -= space;
+        for (size_t space; (space = space_at(text + length, length, true));)
+            length -= space;
+    }
 
     char *copy = tm_buffer_extend(&splitter->text, length + 1);
     struct tm_cell *cell = tm_buffer_extend(&splitter->cell_list, sizeof *cell);
