@@ -12,6 +12,7 @@ endfunction()
 
 add_subdirectory(unit/client)
 add_subdirectory(unit/daemon)
+add_subdirectory(unit/data)
 add_subdirectory(unit/proto)
 add_subdirectory(unit/worker)
 add_subdirectory(stand-ins)

@@ -1,4 +1,4 @@
-pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET zlib libzip libutf8proc)
+pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET GLOBAL zlib libzip libutf8proc)
 find_library(CSV_LIBRARY csv REQUIRED)
 
 add_library(tm-data STATIC

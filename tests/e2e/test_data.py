@@ -1,0 +1,132 @@
+"""Files as NumPy and people write them, through tmctl. The same bits give the same model, so models are compared."""
+
+import csv
+import gzip
+import io
+
+import numpy as np
+import pytest
+
+from modelfile import Model
+
+SMALL = ("--clauses", 8, "-T", 4, "-s", 3, "--epochs", 2, "--device", "cpu", "--threads", 1)
+RANDOM = np.random.default_rng(1)
+PIXELS = RANDOM.integers(0, 120, (40, 3, 5, 2))
+CLASSES = RANDOM.integers(0, 3, 40)
+HOUSES = "id,rooms,town,kind\n" + "".join(
+    f"h{row},{row % 7}.5,{['Oslo', 'Zürich'][row % 2]},{['Flat', 'Villa, large'][row % 7 > 3].join(2 * chr(34))}\n"
+    for row in range(60)
+)
+
+
+def npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def npz(**arrays):
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)
+    return buffer.getvalue()
+
+
+def idx(array, code):
+    return bytes([0, 0, code, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+
+
+def libsvm(rows, labels):
+    lines = (
+        [str(label)] + [f"{i + 1}:{x}" for i, x in enumerate(row) if x] for row, label in zip(rows, labels, strict=True)
+    )
+    return "".join(" ".join(line) + "\n" for line in lines).encode()
+
+
+@pytest.fixture
+def learn(shared_tmctl, tmp_path):
+    """Trains on these bytes from standard input, and returns what was learned."""
+
+    def train(data, labels=None, *options):
+        if labels is not None:
+            (tmp_path / "labels").write_bytes(labels)
+            options += ("--labels", "labels")
+        shared_tmctl("train", "-", *SMALL, *options, "-o", "model", stdin=data)
+        return Model(tmp_path / "model").learned
+
+    return train
+
+
+def test_images_in_any_container_give_the_bits_that_numpy_gives(learn):
+    labels = npy(CLASSES)
+    bits = (PIXELS > 60).transpose(0, 3, 1, 2).reshape(40, -1)
+    wanted = learn(npy(bits), labels)
+    assert learn(npy(~bits), labels) != wanted
+    files = [(npy(PIXELS.astype(kind)), labels) for kind in ("u1", "i1", ">i2", "<u4", ">i8", "f2", ">f4", "f8")]
+    files += [
+        (npy(np.asfortranarray(PIXELS)), npy(CLASSES.astype("f4"))),
+        (gzip.compress(npy(np.asfortranarray(PIXELS.astype("u1")))), npy(np.array(["a", "b", "é"])[CLASSES])),
+        (idx(PIXELS.astype("u1"), 0x08), gzip.compress(idx(CLASSES.astype("u1"), 0x08))),
+        (idx(PIXELS.astype(">f8"), 0x0E), "".join(f"{label}\r\n" for label in CLASSES).encode()),
+        (npz(X=PIXELS, y=CLASSES), None),
+        (gzip.compress(npz(x_test=PIXELS[:2], y_test=CLASSES[:2], x_train=PIXELS, y_train=CLASSES)), None),
+    ]
+    for place, (data, their_labels) in enumerate(files):
+        assert learn(data, their_labels, "--booleanize", "threshold:60") == wanted, place
+
+
+def test_a_thermometer_makes_channels_of_each_channel(learn):
+    steps = PIXELS.min() + (PIXELS.max() - PIXELS.min()) * np.array([1, 2, 3]) / 4
+    bits = (PIXELS[..., None] > steps).reshape(40, 3, 5, 6)
+    patch = ("--patch", "2x2")
+    assert learn(npy(PIXELS), npy(CLASSES), "--booleanize", "thermometer:3", *patch) == learn(
+        npy(bits), npy(CLASSES), *patch
+    )
+
+
+def test_adaptive_is_the_gaussian_rule(learn):
+    weights = np.exp(-(np.arange(-5, 6) ** 2) / 8)
+    kernel = np.outer(weights, weights) / weights.sum() ** 2
+    padded = np.pad(PIXELS, ((0, 0), (5, 5), (5, 5), (0, 0)), mode="edge")
+    means = (np.lib.stride_tricks.sliding_window_view(padded, (11, 11), axis=(1, 2)) * kernel).sum(axis=(-1, -2))
+    assert learn(npy(PIXELS), npy(CLASSES), "--booleanize", "adaptive") == learn(npy(PIXELS > means - 2), npy(CLASSES))
+
+
+def test_numbers_give_one_model_as_array_text_and_libsvm(learn):
+    rows = (PIXELS.reshape(40, -1)[:, :6] - 40) * (PIXELS.reshape(40, -1)[:, 6:12] > 50) / 4
+    text = io.BytesIO()
+    np.savetxt(text, np.column_stack([rows, CLASSES]))
+    wanted = learn(npy(rows), npy(CLASSES))
+    assert learn(text.getvalue()) == wanted
+    assert learn(libsvm(rows, CLASSES)) == wanted
+
+
+def test_a_spreadsheets_table_gives_the_model_of_the_clean_one(learn):
+    rows = list(csv.reader(HOUSES.splitlines()))
+    saved = "Houses;;;\r\n;;;\r\n" + "".join(";".join(reversed(row)).replace(".", ",").upper() + "\r\n" for row in rows)
+    wanted = learn(HOUSES.encode(), None, "--target", "kind")
+    assert learn(saved.encode("utf-8-sig"), None, "--target", "kind") == wanted
+    assert learn(saved.encode("utf-16"), None, "--target", "kind", "--encoding", "utf-16") == wanted
+    assert learn(saved.encode("cp1252"), None, "--target", "kind", "--encoding", "windows-1252") == wanted
+
+
+def test_predict_takes_raw_rows_and_gives_labels_as_written(shared_tmctl):
+    trained = shared_tmctl("train", "-", "--target", "kind", "-o", "model", stdin=HOUSES.encode(), json=False)
+    assert 'column "id": it is an identifier' in trained.stderr
+    rows = b"Town;extra;ROOMS;id\nLima;x;6,5;a\nBern;x;0,5;b\n"
+    result = shared_tmctl("predict", "model", "-", "--keep", "id", stdin=rows, json=False)
+    assert list(csv.reader(result.stdout.splitlines())) == [["prediction", "id"], ["Villa, large", "a"], ["Flat", "b"]]
+    assert result.stderr.count("unseen") == 1
+
+
+def test_bad_input_exits_2_with_its_place_and_leaves_no_model(shared_tmctl, tmp_path):
+    (tmp_path / "houses.csv").write_text(HOUSES.replace("h9,2.5", "h9,\x1b[2Jtwo"))
+    result = shared_tmctl("train", "houses.csv", "--target", "kind", "-o", "model", status=2, json=False)
+    assert 'houses.csv, line 11, column "rooms": "?[2Jtwo" is not a number' in result.stderr
+    assert not (tmp_path / "model").exists()
+
+
+def test_adult_as_published_shows_both_sets_of_labels(shared_tmctl, public_data):
+    folder = public_data("adult")
+    files = (folder / "train.csv.gz", "--test", folder / "as-published.test.gz")
+    error = shared_tmctl("train", *files, "--target", "income", "-o", "model", status=2).done["error"]
+    assert """labels are "<=50K", ">50K"; this file's are "<=50K.", ">50K.\"""" in error

@@ -1,0 +1,146 @@
+/* Single cells: numbers, dates, keys and words, against known answers and against the C library. */
+#include "tests/unit/data/fixture.h"
+
+#include "kernels/random.h"
+#include "worker/data/text.h"
+
+#include <math.h>
+#include <time.h>
+
+static struct tm_cell cell(const char *text)
+{
+    return (struct tm_cell){.text = text, .length = strlen(text)};
+}
+
+static void numbers_as_people_write_them(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        bool comma;
+        double value; /* NAN: no number */
+    } cases[] = {
+        {"+1", false, 1},           {".5", false, 0.5},        {"5.", false, 5},          {"1E-3", false, 0.001},
+        {"1,234.5", false, 1234.5}, {"1.234,5", true, 1234.5}, {"1 234,5", true, 1234.5}, {"1'234", false, 1234},
+        {"(12.5)", false, -12.5},   {"12-", false, -12},       {"−7", false, -7},         {"３５", false, 35},
+        {"$1,200", false, 1200},    {"12,50 €", true, 12.5},   {"50%", false, 0.5},       {"1e999", false, INFINITY},
+        {"1,5", false, NAN},        {"0,123", false, NAN},     {"12,34,567", false, NAN}, {"1.5", true, NAN},
+        {"", false, NAN},           {"-", false, NAN},         {"1e", false, NAN},        {"0x10", false, NAN},
+        {"nan", false, NAN},        {"1-2", false, NAN},       {"(1", false, NAN},        {"3 kg", false, NAN},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        double value = 0;
+        const bool read = tm_cell_number(cell(cases[i].text), cases[i].comma, &value);
+        if (isnan(cases[i].value) ? read : !read || value != cases[i].value)
+            fail_msg("%s gave %d, %g", cases[i].text, read, value);
+    }
+}
+
+static void decimals_round_as_strtod_does(void **state)
+{
+    (void)state;
+    for (uint32_t i = 0; i < 50000; i++) {
+        char text[64];
+        snprintf(text, sizeof text, "%.*f", (int)(i % 14), (int32_t)tm_hash(1, i) / (1.0 + tm_hash(2, i) % 100000));
+        double value;
+        assert_true(tm_cell_number(cell(text), false, &value));
+        assert_true(value == strtod(text, NULL));
+    }
+}
+
+static void missing_values(void **state)
+{
+    (void)state;
+    for (const char *const *text = (const char *const[]){"", "?", "NA", "n/a", "NaN", "NULL", "#N/A", NULL}; *text;
+         text++)
+        assert_true(tm_cell_is_missing(cell(*text)));
+    for (const char *const *text = (const char *const[]){"no", "None", "0", "-", "nana", "N", NULL}; *text; text++)
+        assert_false(tm_cell_is_missing(cell(*text)));
+}
+
+static void dates_as_people_write_them(void **state)
+{
+    (void)state;
+    static const char *const same[] = {"2024-01-31",  "2024/1/31", "31.01.2024",       "31/01/2024",          "1/31/24",
+                                       "31 Jan 2024", "31-jan-24", "January 31, 2024", "2024-01-31T00:00:00Z"};
+    static const char *const none[] = {"2023-02-29", "13/13/2024",   "1.2.10",  "10-11-12",
+                                       "2024-01",    "2024-01-31 x", "1 2 2024"};
+    double seconds;
+    for (size_t i = 0; i < COUNT(same); i++)
+        if (tm_cell_date(cell(same[i]), TM_ORDER_UNKNOWN, &seconds) != TM_DATE || seconds != 1706659200)
+            fail_msg("%s", same[i]);
+    for (size_t i = 0; i < COUNT(none); i++)
+        if (tm_cell_date(cell(none[i]), TM_ORDER_UNKNOWN, &seconds) != TM_NOT_A_DATE)
+            fail_msg("%s", none[i]);
+    assert_int_equal(tm_cell_date(cell("01/02/2024"), TM_ORDER_UNKNOWN, &seconds), TM_AMBIGUOUS_DATE);
+    assert_int_equal(tm_cell_date(cell("01/02/2024 1:30 PM"), TM_DAY_FIRST, &seconds), TM_DATE);
+    assert_int_equal(tm_date_part(seconds, TM_PART_MONTH), 2);
+    assert_int_equal(tm_date_part(seconds, TM_PART_HOUR), 13);
+}
+
+static void the_calendar_is_the_c_librarys(void **state)
+{
+    (void)state;
+    for (time_t moment = -62135596800; moment < 253402300800; moment += llabs(moment) < 4e9 ? 86399 : 9999991) {
+        struct tm parts;
+        char text[80];
+        double seconds;
+        gmtime_r(&moment, &parts);
+        snprintf(text, sizeof text, "%04d-%d-%d %d:%d:%d", parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday,
+                 parts.tm_hour, parts.tm_min, parts.tm_sec);
+        assert_int_equal(tm_cell_date(cell(text), TM_ORDER_UNKNOWN, &seconds), TM_DATE);
+        assert_true(seconds == (double)moment);
+        assert_int_equal(tm_date_part(seconds, TM_PART_MONTH), parts.tm_mon + 1);
+        assert_int_equal(tm_date_part(seconds, TM_PART_DAY), parts.tm_mday);
+        assert_int_equal(tm_date_part(seconds, TM_PART_WEEKDAY), (parts.tm_wday + 6) % 7);
+        assert_int_equal(tm_date_part(seconds, TM_PART_HOUR), parts.tm_hour);
+    }
+}
+
+static void keys(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"NEAR \t Bay", "near bay"},
+        {"Cafe\xcc\x81", "café"},
+        {"ＭＡＬＥ", "male"},
+        {"Straße", "strasse"},
+        {"it’s", "it's"},
+        {"+1.000e+00", "1"},
+        {"-0.0", "0"},
+        {"<=50K.", "<=50k."},
+        {"3-", "3-"},
+        {"12345678901234567891", "12345678901234567891"},
+    };
+    struct tm_buffer key = {0};
+    for (size_t i = 0; i < COUNT(cases); i++)
+        assert_string_equal(tm_text_key(cases[i][0], &key), cases[i][1]);
+    assert_string_equal(tm_name_key("Passenger_Id ", &key), "passengerid");
+    tm_buffer_free(&key);
+}
+
+static void words_and_pairs(void **state)
+{
+    (void)state;
+    struct tm_buffer words = {0};
+    char list[200] = "";
+    for (struct tm_terms term = {.text = tm_words("Not GOOD… café, 好吃!", &words)}; tm_next_term(&term);)
+        snprintf(list + strlen(list), sizeof list - strlen(list), "%.*s|", (int)term.length, term.text);
+    assert_string_equal(list, "not|not good|good|good café|café|café 好|好|好 吃|吃|");
+    assert_false(tm_next_term(&(struct tm_terms){.text = tm_words("?!", &words)}));
+    tm_buffer_free(&words);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(numbers_as_people_write_them),
+        cmocka_unit_test(decimals_round_as_strtod_does),
+        cmocka_unit_test(missing_values),
+        cmocka_unit_test(dates_as_people_write_them),
+        cmocka_unit_test(the_calendar_is_the_c_librarys),
+        cmocka_unit_test(keys),
+        cmocka_unit_test(words_and_pairs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

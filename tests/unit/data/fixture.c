@@ -1,0 +1,48 @@
+/* Inputs and outputs are memfds, as they may be in the worker. */
+#include "tests/unit/data/fixture.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct tm_input file_of(const char *name, const void *bytes, size_t size)
+{
+    const int fd = memfd_create(name, 0);
+    assert_int_equal(write(fd, bytes, size), size);
+    return (struct tm_input){fd, name};
+}
+
+struct tm_input text_file(const char *name, const char *text)
+{
+    return text ? file_of(name, text, strlen(text)) : (struct tm_input){0};
+}
+
+struct tm_prepared *try_prepare(struct tm_data_request request, struct tm_data_error *error)
+{
+    const int output = memfd_create("prepared", 0);
+    struct tm_prepared *prepared = tm_data_prepare(&request, output, error) ? tm_prepared_open(output, error) : NULL;
+    const struct tm_input inputs[] = {request.train, request.train_labels, request.test, request.test_labels};
+    for (size_t i = 0; i < COUNT(inputs); i++)
+        if (inputs[i].name)
+            close(inputs[i].fd);
+    close(output);
+    return prepared;
+}
+
+struct tm_prepared *prepare(struct tm_data_request request)
+{
+    struct tm_data_error error;
+    struct tm_prepared *prepared = try_prepare(request, &error);
+    if (!prepared) {
+        fail_msg("%s", error.message);
+        abort(); /* not reached, which the analyzer cannot see */
+    }
+    return prepared;
+}
+
+void assert_refused(struct tm_data_request request, const char *words)
+{
+    struct tm_data_error error = {0};
+    struct tm_prepared *prepared = try_prepare(request, &error);
+    if (prepared || !error.bad_input || !strstr(error.message, words))
+        fail_msg("wanted: %s\ngot: %s", words, prepared ? "no error" : error.message);
+}

@@ -1,0 +1,28 @@
+/* Prepares data that a test holds in memory. */
+#ifndef TM_TESTS_UNIT_DATA_FIXTURE_H
+#define TM_TESTS_UNIT_DATA_FIXTURE_H
+
+#include "worker/data/prepare.h"
+#include "worker/data/prepared.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+struct tm_input file_of(const char *name, const void *bytes, size_t size);
+struct tm_input text_file(const char *name, const char *text); /* no input if `text` is NULL */
+
+/* These close the request's inputs. The first returns NULL on failure, and the second fails the test. */
+struct tm_prepared *try_prepare(struct tm_data_request request, struct tm_data_error *error);
+struct tm_prepared *prepare(struct tm_data_request request);
+
+/* Asserts that the request is refused as bad input, in a message that holds `words`. */
+void assert_refused(struct tm_data_request request, const char *words);
+
+#endif
