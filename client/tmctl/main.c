@@ -122,6 +122,6 @@ int main(int argc, char **argv)
 
     /* Whoever sent one of these, such as a batch system, looks for it in the exit status. */
     if (caught_signal() == SIGTERM || caught_signal() == SIGHUP)
-        raise(caught_signal());
+        die_of(caught_signal());
     return exit_status(code);
 }

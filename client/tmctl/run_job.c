@@ -67,7 +67,8 @@ static tmc_code watch_or_cancel(struct follower *follower)
     if (!caught_signal())
         return TMC_OK;
     if (command->flags[FLAG_LOCAL])
-        return code;
+        return complain(command, code, "stopped%s",
+                        command->flags[FLAG_STATE_DIR] ? "; the same command resumes the job" : "");
     return complain(command, code, "stopped watching job %" PRIu64 ", which goes on; tmctl cancel %" PRIu64 " stops it",
                     command->job, command->job);
 }

@@ -108,6 +108,7 @@ void print_verb_help(const struct verb *verb);
 void catch_signals(tmc_client *client);
 /* The signal that has interrupted the client, or 0. */
 int caught_signal(void);
+void die_of(int number);
 
 /* run_job.c */
 tmc_code run_job(struct command *command);

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import shlex
+import signal
 import socket
 import subprocess
 
@@ -151,3 +152,13 @@ def test_bash_completes(typed, offered):
     script = '. "$0"; COMP_WORDS=(tmctl "$@"); COMP_CWORD=$#; _tmctl; echo "${COMPREPLY[*]}"'
     line = ["bash", "-c", script, harness.BUILD_DIR / "client" / "tmctl.bash", *typed.split()]
     assert subprocess.check_output(line, text=True).strip() == offered
+
+
+@pytest.mark.parametrize(("stop", "status", "state"), [(signal.SIGINT, 1, "cancelled"), (signal.SIGHUP, -1, "running")])
+def test_only_ctrl_c_cancels_and_a_doubled_signal_is_one(tmctl, xor, stop, status, state):
+    command = tmctl.start("train", *xor.train, "--clauses", 2000, "--epochs", 10**6, "--threads", 1)
+    job = command.until("epoch")["job"]
+    command.process.send_signal(stop)
+    command.process.send_signal(stop)
+    assert f"job {job}" in command.finish(status).stderr
+    assert tmctl.job(job)["state"] == state
