@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <math.h>
 #include <poll.h>
 #include <stdio.h>
@@ -15,6 +16,9 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* Smaller content is sent without asking first whether it can be stored. */
+#define LARGE_BYTES (64u << 20)
 
 struct source {
     const char *name;
@@ -101,9 +105,24 @@ static tmc_code attempt_upload(tmc_client *client, void *context)
     return code;
 }
 
+/* The daemon refuses only at an upload's end, which for an endless pipe would come after the disk is full. */
+static tmc_code check_quota(tmc_client *client, const struct source *source)
+{
+    tmc_code code =
+        tmc__call(client, &TMC_REQUEST(STATUS, status, &(Tm__Empty)TM__EMPTY__INIT), TM__REPLY__BODY_STATUS);
+    uint64_t limit = code ? 0 : client->reply->status->spool_limit_bytes;
+    if (limit > 0 && source->size > limit)
+        return tmc__fail(client, TMC_LIMIT,
+                         "%s is larger than the %" PRIu64 " bytes that tmd stores for one user (user_spool)",
+                         source->name, limit);
+    return code;
+}
+
 static tmc_code upload(tmc_client *client, struct source *source, char handle[TMC_HANDLE_SIZE])
 {
-    tmc_code code = hash_source(client, source);
+    tmc_code code = source->size >= LARGE_BYTES ? check_quota(client, source) : TMC_OK;
+    if (!code)
+        code = hash_source(client, source);
     if (!code)
         code = tmc__persist(client, attempt_upload, source, INFINITY);
     if (!code)
@@ -127,6 +146,8 @@ static tmc_code copy_stream(tmc_client *client, int stream, struct source *copy)
         if (!tmc__write_all(copy->fd, copy->buffer, (size_t)count))
             return tmc__fail_errno(client, TMC_SYSTEM, "cannot copy %s to %s", copy->name, tmc__temporary_dir());
         copy->size += (uint64_t)count;
+        if (copy->size % LARGE_BYTES < (uint64_t)count && (code = check_quota(client, copy)))
+            return code;
     }
 }
 

@@ -162,3 +162,11 @@ def test_only_ctrl_c_cancels_and_a_doubled_signal_is_one(tmctl, xor, stop, statu
     command.process.send_signal(stop)
     assert f"job {job}" in command.finish(status).stderr
     assert tmctl.job(job)["state"] == state
+
+
+def test_an_input_that_can_never_be_stored_is_refused_without_reading_it_all(start_tmd, connect, tmp_path):
+    tmctl = connect(start_tmd(config="[limits]\nuser_spool = 1M\n"))
+    with (tmp_path / "sparse").open("wb") as sparse:
+        sparse.truncate(1 << 40)
+    for path in "sparse", "/dev/zero":
+        assert f"{path} is larger than the 1048576 bytes" in tmctl("train", path, status=4).stderr
