@@ -13,9 +13,9 @@
 void defaults_fill(struct tm_machine *machine, const struct tm_prepared *data, bool budget_is_set);
 
 /* The most epochs that a run takes when the validation rows decide. */
-uint32_t defaults_most_epochs(const struct tm_machine *machine, uint32_t rows);
+uint32_t defaults_most_epochs(uint32_t rows);
 
 /* Whether such a run is over, after the epochs from `first` on in `curve`, which holds their validation scores. */
-bool defaults_should_stop(const json_t *curve, uint32_t first, uint32_t rows, bool lower_is_better);
+bool defaults_should_stop(const json_t *curve, uint32_t first, uint32_t rows, bool is_error);
 
 #endif

@@ -150,13 +150,13 @@ static bool choose_machine(struct job *job, const struct tm_prepared *data, stru
 }
 
 static struct schedule choose_schedule(const struct tm_options *options, const struct model *from,
-                                       const struct tm_machine *machine, const struct tm_prepared *data)
+                                       const struct tm_prepared *data)
 {
     struct schedule schedule = {.first_epoch = from ? from->epochs : 0};
     const bool given = tm_option_is_set(options, TM_OPT_EPOCHS);
     schedule.stops_early = !given && data->validation.examples.count > 0;
     schedule.last_epoch = schedule.first_epoch + (given ? tm_option_integer(options, TM_OPT_EPOCHS)
-                                                        : defaults_most_epochs(machine, data->train.examples.count));
+                                                        : defaults_most_epochs(data->train.examples.count));
     return schedule;
 }
 
@@ -203,7 +203,7 @@ bool settings_choose(struct job *job, const struct model *from, const struct tm_
         settings->machine = from->machine;
     else if (!choose_machine(job, data, &settings->machine))
         return false;
-    settings->schedule = choose_schedule(&job->options, from, &settings->machine, data);
+    settings->schedule = choose_schedule(&job->options, from, data);
     return check_sizes(job, settings, data->train.examples.count) && check_injection(job, settings->schedule);
 }
 
