@@ -67,7 +67,8 @@ static void unpacking_is_bounded(void **state)
 static void channel_carries_large_messages_and_descriptors(void **state)
 {
     (void)state;
-    static uint8_t data[1 << 20] = {[0] = 1, [sizeof data - 1] = 2};
+    static uint8_t data[1 << 20];
+    data[0] = data[sizeof data - 1] = 1;
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
     for (size_t size = 1; size <= sizeof data; size *= 32) {
