@@ -157,6 +157,10 @@ static void check_weights(struct tm_engine *engine, const int32_t *weights)
                    limit);
             return;
         }
+        if (weights[n] == 0 && engine->rule.machine.kind != TM_COALESCED) {
+            REFUSE(engine, "weight %" PRIu64 " is 0, which only a coalesced machine's can be", n);
+            return;
+        }
     }
 }
 

@@ -12,6 +12,7 @@
 
 enum {
     MOST_THREADS = 256,
+    USUAL_CACHE_BYTES = 1 << 20,
     SHARE_CYCLES = 12000, /* several times what it takes to pass votes and a verdict between cores */
     SHARES_A_WAKING = 30, /* waking a thread costs far more than keeping one busy */
 };
@@ -54,6 +55,12 @@ void tm_cpu_share_everything(struct tm_engine *engine)
 {
     struct cpu *cpu = engine->device;
     cpu->share_cycles = 1;
+}
+
+static uint64_t usable_cache_bytes(void)
+{
+    const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return (bytes > 0 ? (uint64_t)bytes : USUAL_CACHE_BYTES) / 4 * 3;
 }
 
 uint64_t tm_cpu_vote_cycles(const struct cpu *cpu, uint32_t count)
@@ -185,6 +192,7 @@ static void cpu_open(struct tm_engine *engine)
                             .path = path,
                             .threads = threads,
                             .share_cycles = SHARE_CYCLES,
+                            .cache_bytes = usable_cache_bytes(),
                             .team = tm_team_new(threads),
                             .crews = tm_cpu_crews_new(threads)};
     }

@@ -64,12 +64,6 @@ struct verdict {
     uint64_t unsettled[BATCH_WORDS]; /* the vote must move */
 };
 
-/* A literal that a convolutional clause includes. */
-struct term {
-    uint32_t place; /* a pixel's offset on the canvas in bits, or the i of "row > i" or "column > i" */
-    uint32_t flip;  /* all ones for a negation */
-};
-
 /* A thread's own memory. */
 struct worker {
     alignas(CACHE_LINE) _Atomic uint64_t heartbeat;
@@ -79,13 +73,12 @@ struct worker {
 
     struct batch batches[2];
     int32_t *votes;
-    uint32_t *columns;                         /* [input_words or canvas_words][TILE]: a tile's examples, one a lane */
-    uint64_t *slices;                          /* [canvas_words * 32][TILE_WORDS]: the same, one a bit */
-    uint32_t *literals;                        /* [clause_pitch]: of the patch in hand, or a mask over them */
-    uint32_t *weight_row;                      /* [output_pitch] */
-    uint32_t *word_list;                       /* [input_words] */
-    struct term *terms;                        /* [literals] */
-    uint32_t *matches;                         /* [corner_words]: a bit for each of the best patches */
+    uint32_t *columns;     /* [input_words or canvas_words][TILE]: a tile's examples, one a lane */
+    uint64_t *slices;      /* [canvas_words * 32][TILE_WORDS]: the same, one a bit */
+    uint32_t *literals;    /* [clause_pitch]: of the patch in hand, or a mask over them */
+    uint32_t *term_places; /* [literals]: for those that a convolutional clause includes, their features' places */
+    uint32_t *term_flips;  /* [literals]: all ones for a negation */
+    uint32_t *matches;     /* [corner_words]: a bit for each of the best patches */
     alignas(CACHE_LINE) uint32_t values[TILE]; /* a fuzzy clause's outputs */
     alignas(CACHE_LINE) uint32_t choice_keys[TM_MAX_BATCH];
     uint32_t noise_keys[TM_MAX_BATCH];
@@ -119,6 +112,7 @@ struct path {
     uint32_t lanes;
     void (*lay_out_tile)(struct worker *worker, struct batch *batch, uint32_t tile);
     void (*vote)(struct worker *worker, const struct batch *batch, uint32_t tile, const struct poll *poll);
+    void (*judge)(const struct tm_rule *rule, const struct batch *batch, const int32_t *votes, struct verdict *verdict);
     void (*feedback)(struct worker *worker, struct batch *batch, const struct verdict *verdict, struct range clauses);
 };
 
@@ -144,14 +138,15 @@ struct cpu {
     uint32_t *clause_keys; /* [all_clauses] for this epoch; 0, which no key is, for a dropped clause */
     uint64_t *fired;       /* [all_clauses][batch_pitch / 64] at the last vote */
 
-    uint32_t *pool;           /* [pool_words + clause_pitch] */
-    uint32_t *real_literals;  /* [clause_pitch] */
-    uint32_t *pixel_places;   /* [pixel_features] */
+    uint32_t *pool;          /* [pool_words + clause_pitch] */
+    uint32_t *real_literals; /* [clause_pitch] */
+    uint32_t *places; /* [features]: a pixel's offset on the canvas in bits; the i + 1 of "row > i" or "column > i" */
     uint32_t *corner_rows;    /* [corner_words]: the patch row of each word */
     uint32_t *corner_columns; /* [corner_words]: the patch column of its first bit */
 
     unsigned threads;
     uint64_t share_cycles; /* the least work that is worth a thread's joining in for one step */
+    uint64_t cache_bytes;  /* how much of a core's own cache to count on */
     struct team *team;
     struct worker *workers; /* [threads] */
     struct crew *crews;     /* [threads] */

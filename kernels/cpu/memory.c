@@ -80,9 +80,8 @@ static void place_worker(struct arena *arena, struct cpu *cpu, struct worker *wo
              sizeof(uint32_t));
     worker->slices = take(arena, ((uint64_t)layout->canvas_words * 32 + MOST_LANES) * TILE_WORDS, sizeof(uint64_t));
     worker->literals = take(arena, layout->clause_pitch, sizeof(uint32_t));
-    worker->weight_row = take(arena, layout->output_pitch, sizeof(uint32_t));
-    worker->word_list = take(arena, shape->input_words + MOST_LANES, sizeof(uint32_t));
-    worker->terms = take(arena, images ? shape->literals : 0, sizeof(struct term));
+    worker->term_places = take(arena, images ? shape->literals + 32 : 0, sizeof(uint32_t));
+    worker->term_flips = take(arena, images ? shape->literals + 32 : 0, sizeof(uint32_t));
     worker->matches = take(arena, layout->corner_words, sizeof(uint32_t));
 }
 
@@ -99,7 +98,7 @@ static void place(struct arena *arena, struct cpu *cpu)
     cpu->fired = take(arena, (uint64_t)shape->all_clauses * (layout->batch_pitch / 64), sizeof(uint64_t));
     cpu->pool = take(arena, cpu->rule.pool_words + layout->clause_pitch, sizeof(uint32_t));
     cpu->real_literals = take(arena, layout->clause_pitch, sizeof(uint32_t));
-    cpu->pixel_places = take(arena, layout->convolutional ? shape->pixel_features : 0, sizeof(uint32_t));
+    cpu->places = take(arena, layout->convolutional ? padded(shape->features, 32) : 0, sizeof(uint32_t));
     cpu->corner_rows = take(arena, layout->corner_words, sizeof(uint32_t));
     cpu->corner_columns = take(arena, layout->corner_words, sizeof(uint32_t));
     cpu->workers = take(arena, cpu->threads, sizeof(struct worker));
@@ -126,9 +125,12 @@ static void fill_canvas_tables(struct cpu *cpu)
         const uint32_t channel = feature / machine->patch_width / machine->patch_height;
         const uint32_t plane =
             (channel * layout->phases_down + y % machine->stride) * layout->phases_across + x % machine->stride;
-        cpu->pixel_places[feature] =
+        cpu->places[feature] =
             (plane * layout->plane_rows + y / machine->stride) * layout->row_words * 32 + x / machine->stride;
     }
+    for (uint32_t n = 0, rows = cpu->rule.shape.patch_rows - 1;
+         n < cpu->rule.shape.features - cpu->rule.shape.pixel_features; n++)
+        cpu->places[cpu->rule.shape.pixel_features + n] = 1 + (n < rows ? n : n - rows);
     for (uint32_t word = 0; word < layout->corner_words; word++) {
         cpu->corner_rows[word] = word / layout->row_words;
         cpu->corner_columns[word] = word % layout->row_words * 32;

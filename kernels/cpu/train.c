@@ -13,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 enum {
     LARGEST_CREW = 63, /* a bit each in `unclaimed`, beside BANK_DONE */
@@ -147,7 +146,7 @@ static void do_share(struct member *member, unsigned share)
 
 /* Between rounds */
 
-static const int32_t *add_up_votes(const struct member *member, size_t count)
+static int32_t *add_up_votes(const struct member *member, size_t count)
 {
     int32_t *restrict sums = member->worker->votes;
     for (unsigned share = 0; share < member->crew->shares; share++) {
@@ -160,31 +159,32 @@ static const int32_t *add_up_votes(const struct member *member, size_t count)
     return sums;
 }
 
+/* Settles the outputs of the negative lessons, and narrows votes[count][output_pitch] to votes[count]. */
+static void focus_negatives(const struct member *member, const struct batch *batch, int32_t *votes, uint32_t *outputs)
+{
+    const struct cpu *cpu = member->worker->cpu;
+    for (size_t n = 0; n < batch->count; n++) {
+        const int32_t *row = votes + n * cpu->layout.output_pitch;
+        if (batch->goals[n] < 0) {
+            const uint32_t own = tm_cpu_class_of(member->worker, member->set, batch->numbers[n]);
+            const uint32_t drawn = tm_focused_output(&cpu->rule, &cpu->keys, batch->numbers[n], own, row, 1);
+            outputs[n] = checked(member->worker, "outputs", drawn, cpu->rule.machine.outputs);
+        }
+        votes[n] = row[outputs[n]];
+    }
+}
+
 static void give_verdict(const struct member *member)
 {
     const struct cpu *cpu = member->worker->cpu;
-    const struct tm_rule *rule = &cpu->rule;
     const struct batch *batch = batch_of(member, member->crew->step);
-    const size_t pitch = votes_a_lesson(cpu);
-    const int32_t *votes = add_up_votes(member, batch->count * pitch);
+    int32_t *votes = add_up_votes(member, batch->count * votes_a_lesson(cpu));
     struct verdict *verdict = &member->crew->verdict;
-    uint64_t rising = 0, unsettled = 0;
-
-    for (uint32_t n = 0; n < batch->count; n++, votes += pitch) {
-        uint32_t output = batch->outputs[n];
-        if (rule->machine.focused_negatives && batch->goals[n] < 0) {
-            const uint32_t own = tm_cpu_class_of(member->worker, member->set, batch->numbers[n]);
-            output = tm_focused_output(rule, &cpu->keys, batch->numbers[n], own, votes, 1);
-            output = checked(member->worker, "outputs", output, rule->machine.outputs);
-        }
-        const int32_t gap = tm_gap(rule, batch->goals[n], votes[pitch > 1 ? output : 0]);
-        verdict->outputs[n] = output;
-        verdict->chances[n] = tm_chance(rule, gap);
-        if (n % 64 == 0)
-            rising = unsettled = 0;
-        verdict->rising[n / 64] = rising |= (uint64_t)(gap > 0) << (n % 64);
-        verdict->unsettled[n / 64] = unsettled |= (uint64_t)(gap != 0) << (n % 64);
-    }
+    if (cpu->rule.shape.weights_per_clause > 1)
+        memcpy(verdict->outputs, batch->outputs, batch->count * sizeof *batch->outputs);
+    if (cpu->rule.machine.focused_negatives)
+        focus_negatives(member, batch, votes, verdict->outputs);
+    cpu->path->judge(&cpu->rule, batch, votes, verdict);
 }
 
 static void announce(struct crew *crew, uint64_t unclaimed)
@@ -333,27 +333,56 @@ static void train_banks(void *context, unsigned thread)
     pthread_mutex_unlock(&training->lock);
 }
 
-/* Sharing a bank costs a little at every step, and pays well if it brings each share into its core's own cache. */
-static unsigned usual_crew(const struct cpu *cpu, unsigned largest)
+/* Choosing how to share */
+
+static uint64_t bank_bytes(const struct cpu *cpu)
 {
-    const long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    const uint64_t bank_bytes = (uint64_t)cpu->rule.machine.clauses * cpu->layout.clause_pitch * TM_PLANES * 4;
-    const uint64_t members = cache > 0 ? bank_bytes / ((uint64_t)cache / 4 * 3) + 1 : 1;
-    return members <= largest ? members : 1;
+    return (uint64_t)cpu->rule.machine.clauses * cpu->layout.clause_pitch * TM_PLANES * sizeof(uint32_t);
+}
+
+static uint64_t bank_step_cycles(const struct cpu *cpu)
+{
+    const uint32_t batch = cpu->rule.machine.batch;
+    const uint64_t feedback_cycles = (uint64_t)batch * (2 + cpu->layout.clause_pitch / cpu->layout.lanes);
+    return cpu->rule.machine.clauses * (tm_cpu_vote_cycles(cpu, batch) + feedback_cycles);
+}
+
+static void train_steps(struct cpu *cpu, const struct tm_set *set, struct range steps)
+{
+    const uint32_t banks = cpu->rule.shape.banks;
+    const uint64_t shares = bank_step_cycles(cpu) / cpu->share_cycles;
+    const unsigned most = smaller(smaller(cpu->threads, LARGEST_CREW), cpu->rule.machine.clauses);
+    struct training training = {.cpu = cpu, .set = set, .steps = steps, .lock = PTHREAD_MUTEX_INITIALIZER};
+    training.largest_crew = shares < 1 ? 1 : shares < most ? shares : most;
+
+    /* Sharing a bank costs a little at every step, and pays well if it brings each share into its core's own cache. */
+    const uint64_t to_fit = bank_bytes(cpu) / cpu->cache_bytes + 1;
+    training.usual_crew = to_fit <= training.largest_crew ? to_fit : 1;
+
+    const unsigned threads = tm_cpu_threads_for(cpu, bank_step_cycles(cpu) * banks * (steps.end - steps.first));
+    tm_team_run(cpu->team, smaller(threads, banks * training.largest_crew), train_banks, &training);
+    pthread_mutex_destroy(&training.lock);
+}
+
+/*
+ * Small banks spend their time waiting for examples. Where they all take the same ones, and each thread has several
+ * banks, the banks take turns at a stretch of examples that stays in cache.
+ */
+static uint32_t steps_at_a_stretch(const struct cpu *cpu)
+{
+    const struct tm_shape *shape = &cpu->rule.shape;
+    const uint64_t step_bytes =
+        cpu->rule.machine.batch * (shape->input_words * sizeof(uint32_t) + 2 * (size_t)CACHE_LINE);
+    const bool pays = shape->lessons_per_example == shape->banks && shape->banks >= 3 * cpu->threads &&
+                      bank_bytes(cpu) < cpu->cache_bytes / 8;
+    return pays ? cpu->cache_bytes / 2 / step_bytes + 1 : UINT32_MAX;
 }
 
 void tm_cpu_train(struct cpu *cpu, const struct tm_set *set, struct range steps)
 {
-    const struct tm_machine *machine = &cpu->rule.machine;
-    const uint64_t feedback_cycles = (uint64_t)machine->batch * (2 + cpu->layout.clause_pitch / cpu->layout.lanes);
-    const uint64_t step_cycles = machine->clauses * (tm_cpu_vote_cycles(cpu, machine->batch) + feedback_cycles);
-    const uint64_t shares = step_cycles / cpu->share_cycles;
-    const unsigned most = smaller(smaller(cpu->threads, LARGEST_CREW), machine->clauses);
-
-    struct training training = {.cpu = cpu, .set = set, .steps = steps, .lock = PTHREAD_MUTEX_INITIALIZER};
-    training.largest_crew = shares < 1 ? 1 : shares < most ? shares : most;
-    training.usual_crew = usual_crew(cpu, training.largest_crew);
-    const unsigned threads = tm_cpu_threads_for(cpu, step_cycles * cpu->rule.shape.banks * (steps.end - steps.first));
-    tm_team_run(cpu->team, smaller(threads, cpu->rule.shape.banks * training.largest_crew), train_banks, &training);
-    pthread_mutex_destroy(&training.lock);
+    while (steps.first < steps.end) {
+        const uint32_t end = steps.first + smaller(steps_at_a_stretch(cpu), steps.end - steps.first);
+        train_steps(cpu, set, (struct range){steps.first, end});
+        steps.first = end;
+    }
 }

@@ -124,36 +124,44 @@ TM_INLINE uint64_t choosers(const struct worker *worker, const struct verdict *v
     return chosen & verdict->unsettled[first / 64];
 }
 
+TM_INLINE void give_feedback(struct worker *worker, struct pupil *pupil, const struct batch *batch,
+                             const struct verdict *verdict, uint32_t lesson, bool may_fire, bool convolutional,
+                             bool fuzzy)
+{
+    const struct tm_rule *rule = &worker->cpu->rule;
+    const bool rise = verdict->rising[lesson / 64] >> (lesson % 64) & 1;
+    const uint32_t noise = tm_noise(pupil->key, worker->noise_keys[lesson]);
+    int32_t *weight = pupil->weights + (rule->shape.weights_per_clause > 1 ? verdict->outputs[lesson] : 0);
+    const uint32_t *literals = may_fire ? evaluate(worker, pupil, batch, lesson, noise, convolutional, fuzzy) : NULL;
+    if (tm_is_type_one(*weight, rise))
+        give_type_one(worker, pupil, literals, noise, fuzzy);
+    else if (literals)
+        move_automata(worker->cpu, pupil, REJECT, literals, noise);
+    if (literals)
+        *weight = tm_moved_weight(rule, *weight, rise);
+}
+
+/* The lessons of a word that may be Type I for a clause. Only a coalesced weight can change its sign. */
+TM_INLINE uint64_t may_be_type_one(const struct cpu *cpu, const struct pupil *pupil, uint64_t rising)
+{
+    if (cpu->rule.machine.kind == TM_COALESCED)
+        return UINT64_MAX;
+    return rising ^ -(uint64_t)!tm_is_type_one(*pupil->weights, true);
+}
+
 /* Takes a clause through the 64 lessons from `first`. It fired on `fired` at the vote. */
 TM_INLINE void teach(struct worker *worker, struct pupil *pupil, const struct batch *batch,
                      const struct verdict *verdict, uint32_t first, uint64_t fired, bool convolutional, bool fuzzy)
 {
-    const struct tm_rule *rule = &worker->cpu->rule;
-    const bool one_weight = rule->shape.weights_per_clause == 1;
-    const uint64_t rising = verdict->rising[first / 64];
     uint64_t chosen = choosers(worker, verdict, first, batch->count - first, pupil->key);
-    for (;;) {
-        const uint64_t may_fire = fired | -(uint64_t)pupil->lost_literal;
-        const uint64_t may_be_type_one =
-            one_weight ? rising ^ -(uint64_t)!tm_is_type_one(*pupil->weights, true) : UINT64_MAX;
-        const uint64_t may_matter = chosen & (may_fire | may_be_type_one);
-        if (!may_matter)
-            return;
-        const uint32_t bit = __builtin_ctzll(may_matter), lesson = first + bit;
-        chosen &= ~(may_matter ^ (may_matter - 1));
-
-        const bool rise = rising >> bit & 1;
-        const uint32_t noise = tm_noise(pupil->key, worker->noise_keys[lesson]);
-        int32_t *weight = pupil->weights + (one_weight ? 0 : verdict->outputs[lesson]);
-        const uint32_t *literals =
-            may_fire >> bit & 1 ? evaluate(worker, pupil, batch, lesson, noise, convolutional, fuzzy) : NULL;
-        if (tm_is_type_one(*weight, rise))
-            give_type_one(worker, pupil, literals, noise, fuzzy);
-        else if (literals)
-            move_automata(worker->cpu, pupil, REJECT, literals, noise);
-        if (literals)
-            *weight = tm_moved_weight(rule, *weight, rise);
+    uint64_t pressing = chosen & (fired | may_be_type_one(worker->cpu, pupil, verdict->rising[first / 64]));
+    for (; pressing && !pupil->lost_literal; pressing &= pressing - 1) {
+        const uint32_t bit = __builtin_ctzll(pressing);
+        give_feedback(worker, pupil, batch, verdict, first + bit, fired >> bit & 1, convolutional, fuzzy);
+        chosen &= ~(pressing ^ (pressing - 1));
     }
+    for (; chosen && pupil->lost_literal; chosen &= chosen - 1)
+        give_feedback(worker, pupil, batch, verdict, first + __builtin_ctzll(chosen), true, convolutional, fuzzy);
 }
 
 TM_INLINE void teach_clauses(struct worker *worker, const struct batch *batch, const struct verdict *verdict,

@@ -28,16 +28,13 @@ TM_INLINE bool is_empty(const struct cpu *cpu, const uint32_t *includes)
 }
 
 /* A fuzzy clause counts its misses. For any other, one is enough. */
-TM_INLINE lanes with_misses(lanes misses, lanes missed, bool fuzzy)
-{
-    return fuzzy ? misses + bit_counts(missed) : misses | missed;
-}
-
 TM_INLINE uint32_t flat_output(const struct cpu *cpu, const uint32_t *includes, const uint32_t *literals, bool fuzzy)
 {
     lanes misses = {0};
-    for (uint32_t word = 0; word < cpu->layout.clause_pitch; word += LANES)
-        misses = with_misses(misses, load(includes + word) & ~load(literals + word), fuzzy);
+    for (uint32_t word = 0; word < cpu->layout.clause_pitch; word += LANES) {
+        const lanes missed = load(includes + word) & ~load(literals + word);
+        misses = fuzzy ? misses + bit_counts(missed) : misses | missed;
+    }
     return fuzzy ? tm_output(&cpu->rule, sum_of_lanes(misses)) : !any_bit(misses);
 }
 
@@ -50,11 +47,12 @@ TM_INLINE void fire_columns(struct worker *worker, const uint32_t *includes, siz
     const uint32_t *column = worker->columns + first, *end = includes + rule->clause_words;
     lanes misses[COLUMN_GROUP] = {0};
     for (; includes < end; includes += 1 + negated, column += pitch) {
-        const lanes plain = everywhere(includes[0]), negations = everywhere(negated ? includes[1] : 0);
+        const lanes plain = everywhere(includes[0]), negations = everywhere(includes[negated]) & -(uint32_t)negated;
         UNROLLED
         for (size_t n = 0; n < vectors; n++) {
             const lanes features = load(column + n * LANES);
-            misses[n] = with_misses(misses[n], (plain & ~features) | (negations & features), fuzzy);
+            misses[n] = fuzzy ? misses[n] + bit_counts((plain & ~features) | (negations & features))
+                              : or_selected(misses[n], plain, negations, features);
         }
     }
     UNROLLED

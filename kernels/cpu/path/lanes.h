@@ -132,6 +132,18 @@ TM_INLINE lanes only(uint32_t bits, lanes vector)
 #endif
 }
 
+/* `sum | (a & ~c) | (b & c)`. Left to itself, the compiler spends an instruction more on this. */
+TM_INLINE lanes or_selected(lanes sum, lanes a, lanes b, lanes c)
+{
+#if defined(TM_PATH_AVX512)
+    enum { FIRST = 0xf0, SECOND = 0xcc, THIRD = 0xaa };
+    const __m512i half = _mm512_ternarylogic_epi32((__m512i)sum, (__m512i)a, (__m512i)c, FIRST | (SECOND & ~THIRD));
+    return (lanes)_mm512_ternarylogic_epi32(half, (__m512i)b, (__m512i)c, FIRST | (SECOND & THIRD));
+#else
+    return sum | (a & ~c) | (b & c);
+#endif
+}
+
 TM_INLINE lanes bit_counts(lanes vector)
 {
 #if defined(TM_PATH_AVX512)
@@ -179,6 +191,19 @@ TM_INLINE uint32_t nth_set_bit(uint32_t word, uint32_t n)
     while (n-- > 0)
         word &= word - 1;
     return __builtin_ctz(word);
+#endif
+}
+
+/* Copies table[n] to the list for each bit n that is set. It may write `bits`' whole width, whatever their count. */
+TM_INLINE void list_selected(uint32_t *list, const uint32_t *table, uint32_t bits)
+{
+#if defined(TM_PATH_AVX512)
+    _mm512_storeu_si512(list, _mm512_maskz_compress_epi32((__mmask16)bits, (__m512i)load(table)));
+    _mm512_storeu_si512(list + __builtin_popcount(bits & ALL_LANES),
+                        _mm512_maskz_compress_epi32((__mmask16)(bits >> LANES), (__m512i)load(table + LANES)));
+#else
+    for (; bits; bits &= bits - 1)
+        *list++ = table[__builtin_ctz(bits)];
 #endif
 }
 

@@ -15,37 +15,43 @@ enum {
 
 /* A clause, read out into the worker's terms. */
 struct pattern {
-    const struct term *pixels, *pixels_end;
-    const struct term *rows_end, *columns_end; /* a fuzzy clause's position literals, which follow the pixels */
-    struct range rows, columns;                /* the patches that any other clause's position literals allow */
+    const uint32_t *places, *flips;
+    size_t pixels_end;            /* the terms up to here are pixels */
+    size_t rows_end, columns_end; /* then come a fuzzy clause's position literals */
+    struct range rows, columns;   /* the patches that any other clause's position literals allow */
 };
 
 /* Reading a clause */
 
-/* Which of the features in `range` that lie in this word the clause includes, or includes the negations of. */
-TM_INLINE uint32_t included_in(const struct cpu *cpu, const uint32_t *includes, uint32_t word, bool negation,
-                               struct range range)
+/* The bits of a word of features that lie in `range`. */
+TM_INLINE uint32_t within(struct range range, uint32_t word)
 {
-    const bool negated = cpu->rule.machine.negated;
     const uint32_t below = range.first > word * 32 ? range.first - word * 32 : 0;
-    const uint64_t within = first_bits(range.end - word * 32) & ~first_bits(below);
-    return negation && !negated ? 0 : includes[(word << negated) + negation] & (uint32_t)within;
+    return (uint32_t)(first_bits(range.end - word * 32) & ~first_bits(below));
 }
 
-TM_INLINE struct term *list_terms(struct worker *worker, const uint32_t *includes, struct range features,
-                                  const uint32_t *places, struct term *term)
+/* Which of a word's features the clause includes, or includes the negations of. */
+TM_INLINE uint32_t included(const struct cpu *cpu, const uint32_t *includes, uint32_t word, bool negation)
 {
+    const bool negated = cpu->rule.machine.negated;
+    return negation && !negated ? 0 : includes[(word << negated) + negation];
+}
+
+/* Adds terms for the included literals of `features` to the worker's first `count`, and returns the new count. */
+TM_INLINE size_t list_terms(struct worker *worker, const uint32_t *includes, struct range features, size_t count)
+{
+    const struct cpu *cpu = worker->cpu;
     for (uint32_t word = features.first / 32; word * 32 < features.end; word++) {
-        uint64_t left = included_in(worker->cpu, includes, word, false, features) |
-                        (uint64_t)included_in(worker->cpu, includes, word, true, features) << 32;
-        for (; left; left &= left - 1) {
-            const uint32_t bit = __builtin_ctzll(left);
-            const uint32_t index =
-                checked(worker, "literals", word * 32 + bit % 32 - features.first, features.end - features.first);
-            *term++ = (struct term){places ? places[index] : index, -(bit / 32)};
+        UNROLLED
+        for (uint32_t negation = 0; negation < 2; negation++) {
+            const uint32_t bits = included(cpu, includes, word, negation) & within(features, word);
+            const uint32_t last = checked(worker, "literals", word * 32 + 31 - __builtin_clz(bits | 1), features.end);
+            list_selected(worker->term_places + count, cpu->places + last / 32 * 32, bits);
+            memset(worker->term_flips + count, -(int)negation, 32 * sizeof *worker->term_flips);
+            count += __builtin_popcount(bits);
         }
     }
-    return term;
+    return count;
 }
 
 /* The rows or columns that a thermometer's literals allow: past the last "> i", and up to the first "not > i". */
@@ -53,8 +59,8 @@ TM_INLINE struct range allowed_by(const struct cpu *cpu, const uint32_t *include
 {
     struct range allowed = {features.first, features.end + 1};
     for (uint32_t word = features.first / 32; word * 32 < features.end; word++) {
-        const uint32_t above = included_in(cpu, includes, word, false, features);
-        const uint32_t not_above = included_in(cpu, includes, word, true, features);
+        const uint32_t above = included(cpu, includes, word, false) & within(features, word);
+        const uint32_t not_above = included(cpu, includes, word, true) & within(features, word);
         allowed.first = above ? word * 32 + 32 - __builtin_clz(above) : allowed.first;
         allowed.end = smaller(allowed.end, not_above ? word * 32 + __builtin_ctz(not_above) + 1 : UINT32_MAX);
     }
@@ -65,17 +71,17 @@ static inline struct pattern read_pattern(struct worker *worker, const uint32_t 
 {
     const struct cpu *cpu = worker->cpu;
     const struct tm_shape *shape = &cpu->rule.shape;
-    struct term *next =
-        list_terms(worker, includes, (struct range){0, shape->pixel_features}, cpu->pixel_places, worker->terms);
-    struct pattern pattern = {worker->terms, next, next, next, {0, shape->patch_rows}, {0, shape->patch_columns}};
+    const size_t pixels = list_terms(worker, includes, (struct range){0, shape->pixel_features}, 0);
+    struct pattern pattern = {worker->term_places,    worker->term_flips,       pixels, pixels, pixels,
+                              {0, shape->patch_rows}, {0, shape->patch_columns}};
     if (!cpu->rule.machine.position)
         return pattern;
 
     const struct range row_features = {shape->pixel_features, shape->pixel_features + shape->patch_rows - 1};
     const struct range column_features = {row_features.end, shape->features};
     if (cpu->rule.machine.kind == TM_FUZZY) {
-        pattern.rows_end = next = list_terms(worker, includes, row_features, NULL, next);
-        pattern.columns_end = list_terms(worker, includes, column_features, NULL, next);
+        pattern.rows_end = list_terms(worker, includes, row_features, pixels);
+        pattern.columns_end = list_terms(worker, includes, column_features, pattern.rows_end);
     } else {
         pattern.rows = allowed_by(cpu, includes, row_features);
         pattern.columns = allowed_by(cpu, includes, column_features);
@@ -96,10 +102,10 @@ TM_INLINE lanes columns_from(const struct cpu *cpu, uint32_t word, uint32_t colu
     return (lanes)(before < 32) & everywhere(UINT32_MAX) << ((lanes)(before > 0) & (lanes)before & 31);
 }
 
-TM_INLINE lanes pixel_of_patches(const uint32_t *canvas, const struct term *term)
+TM_INLINE lanes pixel_of_patches(const uint32_t *canvas, const struct pattern *pattern, size_t term)
 {
-    const uint32_t *words = canvas + term->place / 32;
-    return window(load(words), load(words + 1), term->place) ^ term->flip;
+    const uint32_t *words = canvas + pattern->places[term] / 32;
+    return window(load(words), load(words + 1), pattern->places[term]) ^ pattern->flips[term];
 }
 
 /* Adds one to the counters of `missed`. The plane above the last is set, for good, in those that overflow. */
@@ -118,13 +124,13 @@ TM_INLINE uint32_t fewest_misses(const struct cpu *cpu, const struct pattern *pa
                                  uint32_t word, int planes, lanes *patches)
 {
     lanes counter[TM_PLANES + 1] = {0};
-    const struct term *term = pattern->pixels;
+    size_t term = 0;
     for (; term < pattern->pixels_end; term++)
-        count_miss(counter, planes, ~pixel_of_patches(canvas + word, term));
+        count_miss(counter, planes, ~pixel_of_patches(canvas + word, pattern, term));
     for (; term < pattern->rows_end; term++)
-        count_miss(counter, planes, ~rows_from(cpu, word, term->place + 1) ^ term->flip);
+        count_miss(counter, planes, ~rows_from(cpu, word, pattern->places[term]) ^ pattern->flips[term]);
     for (; term < pattern->columns_end; term++)
-        count_miss(counter, planes, ~columns_from(cpu, word, term->place + 1) ^ term->flip);
+        count_miss(counter, planes, ~columns_from(cpu, word, pattern->places[term]) ^ pattern->flips[term]);
 
     uint32_t misses = 0;
     UNROLLED
@@ -144,8 +150,8 @@ TM_INLINE uint32_t match_vector(const struct cpu *cpu, const struct pattern *pat
         return tm_output(&cpu->rule, fewest_misses(cpu, pattern, canvas, word, 4, patches));
     if (fuzzy)
         return tm_output(&cpu->rule, fewest_misses(cpu, pattern, canvas, word, TM_PLANES, patches));
-    for (const struct term *term = pattern->pixels; term < pattern->pixels_end; term++)
-        *patches &= pixel_of_patches(canvas + word, term);
+    for (size_t term = 0; term < pattern->pixels_end; term++)
+        *patches &= pixel_of_patches(canvas + word, pattern, term);
     return any_bit(*patches);
 }
 
@@ -270,13 +276,13 @@ TM_INLINE lanes match_slices(const struct pattern *pattern, const uint64_t *cons
     UNROLLED
     for (uint32_t n = 0; n < vectors; n++)
         matching |= patches[n] = (lanes)((signed_lanes)lane_numbers() < (int32_t)(widths[n] * (TILE / 32)));
-    for (const struct term *term = pattern->pixels; term < pattern->pixels_end && any_bit(matching);) {
-        const struct term *look = term + smaller(TERMS_BETWEEN_LOOKS, pattern->pixels_end - term);
+    for (size_t term = 0; term < pattern->pixels_end && any_bit(matching);) {
+        const size_t look = term + smaller(TERMS_BETWEEN_LOOKS, pattern->pixels_end - term);
         for (; term < look; term++) {
-            const size_t offset = (size_t)term->place * TILE_WORDS;
+            const size_t offset = (size_t)pattern->places[term] * TILE_WORDS;
             UNROLLED
             for (uint32_t n = 0; n < vectors; n++)
-                patches[n] &= load(corners[n] + offset) ^ term->flip;
+                patches[n] &= load(corners[n] + offset) ^ pattern->flips[term];
         }
         matching = (lanes){0};
         UNROLLED

@@ -174,4 +174,27 @@ static void vote(struct worker *worker, const struct batch *batch, uint32_t firs
         vote_clauses(worker, tile, *poll, EXAMPLE_BY_EXAMPLE, vectors_for(tile.count), false);
 }
 
+/* Turns each lesson's vote into its chance of choosing a clause, and the way that it pushes. */
+static void judge(const struct tm_rule *rule, const struct batch *batch, const int32_t *votes, struct verdict *verdict)
+{
+
+    for (size_t first = 0; first < batch->count; first += 64) {
+        const uint32_t count = smaller(64, batch->count - first);
+        uint64_t rising = 0, settled = 0;
+        for (size_t n = 0; n < count; n += LANES) {
+            int32_t gaps[LANES];
+            uint32_t chances[LANES];
+            for (size_t lane = 0; lane < LANES; lane++) {
+                gaps[lane] = tm_gap(rule, batch->goals[first + n + lane], votes[first + n + lane]);
+                chances[lane] = tm_chance(rule, gaps[lane]);
+            }
+            store(verdict->chances + first + n, load(chances));
+            rising |= (uint64_t)top_bits(-load(gaps)) << n;
+            settled |= (uint64_t)zero_lanes(load(gaps)) << n;
+        }
+        verdict->rising[first / 64] = rising;
+        verdict->unsettled[first / 64] = ~settled & first_bits(count);
+    }
+}
+
 #endif
