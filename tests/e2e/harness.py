@@ -61,7 +61,7 @@ def is_running(pid):
 
 def has_checkpoint_inside(state_dir, epoch):
     """Whether tmd has put a checkpoint from the middle of this epoch in its place."""
-    for path in state_dir.rglob("*checkpoint*"):
+    for path in state_dir.glob("checkpoints/*"):
         try:
             content = path.read_bytes()
             metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
