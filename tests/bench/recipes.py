@@ -15,9 +15,10 @@ import harness
 from workloads import Workload
 
 PIXELS = "--booleanize threshold:75"
+FUZZY = "--booleanize threshold:51 --machine fuzzy"
 RECORD = "--patch 10x10 -s 5 --drop-clause 0.25"
 RECIPES = {
-    "fuzzy-200": Workload("mnist", f"{PIXELS} --machine fuzzy --clauses 200 -T 28 -s 200 --budget 16 --tolerance 8", 5),
+    "fuzzy-200": Workload("mnist", f"{FUZZY} --clauses 200 -T 28 -s 200 --budget 16 --tolerance 8", 5),
     "coalesced-conv": Workload("mnist", f"{PIXELS} --machine coalesced --patch 10x10 --clauses 2000 -T 5000 -s 10", 30),
     "imdb-short-clauses": Workload("imdb", "--clauses 10000 -T 50000 -s 1.5", 10),
     "mnist-8000": Workload("mnist", f"{PIXELS} {RECORD} --clauses 8000 -T 6400", 250),
