@@ -30,6 +30,7 @@ struct tm_engine {
     struct tm_position position; /* of the work in hand, for error reports */
     enum tm_fault fault;         /* to suffer in this call of `train` */
     struct tm_error error;
+    uint64_t gpu_bytes_taken;
     void *device; /* the backend's own */
 };
 

@@ -140,6 +140,11 @@ const struct tm_error *tm_engine_error(const struct tm_engine *engine)
     return &engine->error;
 }
 
+uint64_t tm_engine_gpu_bytes_taken(const struct tm_engine *engine)
+{
+    return engine->gpu_bytes_taken;
+}
+
 uint64_t tm_engine_heartbeat(const struct tm_engine *engine)
 {
     return engine->backend->heartbeat(engine);

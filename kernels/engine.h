@@ -75,6 +75,12 @@ const struct tm_error *tm_engine_error(const struct tm_engine *engine);
 /* Rises while training or scoring makes progress. Any thread may read it. */
 uint64_t tm_engine_heartbeat(const struct tm_engine *engine);
 
+/*
+ * What the engine has taken from a GPU so far, as the driver counts it; 0 on the CPU. It is the fall in free memory
+ * across each allocation, so another process that allocates at the same moment disturbs it.
+ */
+uint64_t tm_engine_gpu_bytes_taken(const struct tm_engine *engine);
+
 enum tm_status tm_engine_load(struct tm_engine *engine, const struct tm_state *state);
 enum tm_status tm_engine_save(struct tm_engine *engine, const struct tm_state *state);
 

@@ -169,6 +169,9 @@ static json_t *finish(struct model *model, struct runner *runner, const struct t
         json_object_set_new(result, "predict_seconds", json_real(runner->scoring_seconds));
         metrics_free(&metrics);
     }
+    if (runner->job->device == TM_GPU)
+        json_object_set_new(result, "peak_device_bytes",
+                            json_integer((json_int_t)tm_engine_gpu_bytes_taken(runner->engine)));
     runner_check(runner, tm_engine_save(runner->engine, &model->state));
     return result;
 }

@@ -97,12 +97,16 @@ private:
     uint32_t plane[SLOTS][TM_PLANES];
 };
 
-/* Is read and changed where it lies: for clauses too long for registers, and for scoring, which changes nothing. */
+/*
+ * Is read and changed where it lies: for clauses too long for registers, and for scoring, which changes nothing. It
+ * reads SLOTS slots before it uses the first, so that their trips to memory overlap.
+ */
+template <uint32_t SLOTS>
 class StoredClause
 {
 public:
     static constexpr uint32_t MOST_WORDS = UINT32_MAX;
-    static constexpr uint32_t MOST_THREADS = 2 * THREADS;
+    static constexpr uint32_t MOST_THREADS = HeldClause<SLOTS>::MOST_THREADS;
 
     DEVICE StoredClause(const Model &model, ClauseIndex clause) : cells(model, clause)
     {
@@ -111,18 +115,21 @@ public:
     template <class Visit>
     DEVICE void each_include(Visit visit) const
     {
-        for (Word word = {0}; word.first_in_slot < cells.words; word.first_in_slot += LANES)
-            visit(word, cells.include(word));
+        for (uint32_t first = 0; first < cells.words; first += SLOTS * LANES) {
+            uint32_t include[SLOTS];
+            each_slot_from(first, [&](uint32_t slot, Word word) { include[slot] = cells.include(word); });
+            each_slot_from(first, [&](uint32_t slot, Word word) { visit(word, include[slot]); });
+        }
     }
 
     template <class Change>
     DEVICE void each_word(Change change)
     {
-        for (Word word = {0}; word.first_in_slot < cells.words; word.first_in_slot += LANES) {
-            uint32_t plane[TM_PLANES];
-            cells.load(word, plane);
-            change(word, plane);
-            cells.store(word, plane);
+        for (uint32_t first = 0; first < cells.words; first += SLOTS * LANES) {
+            uint32_t plane[SLOTS][TM_PLANES];
+            each_slot_from(first, [&](uint32_t slot, Word word) { cells.load(word, plane[slot]); });
+            each_slot_from(first, [&](uint32_t slot, Word word) { change(word, plane[slot]); });
+            each_slot_from(first, [&](uint32_t slot, Word word) { cells.store(word, plane[slot]); });
         }
     }
 
@@ -131,6 +138,14 @@ public:
     }
 
 private:
+    template <class Visit>
+    static DEVICE void each_slot_from(uint32_t first, Visit visit)
+    {
+#pragma unroll
+        for (uint32_t slot = 0; slot < SLOTS; slot++)
+            visit(slot, Word{first + slot * LANES});
+    }
+
     Cells cells;
 };
 

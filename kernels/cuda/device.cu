@@ -84,7 +84,11 @@ uint64_t Device::heartbeat() const
 void *Device::allocate(uint64_t bytes)
 {
     void *memory = nullptr;
-    return CUDA_CALL(*this, cudaMalloc, &memory, bytes) ? memory : nullptr;
+    size_t free_before = 0, free_after = 0, total = 0;
+    if (CUDA_CALL(*this, cudaMemGetInfo, &free_before, &total) && CUDA_CALL(*this, cudaMalloc, &memory, bytes) &&
+        CUDA_CALL(*this, cudaMemGetInfo, &free_after, &total) && free_after < free_before)
+        engine->gpu_bytes_taken += free_before - free_after;
+    return memory;
 }
 
 void Device::release(void *memory)

@@ -52,13 +52,34 @@ void lay_out_patches(Arena &arena, const tm_rule &rule, MachineMemory &memory)
     }
 }
 
-template <class Layout>
-uint64_t allocated_for(Layout lay_out)
+/* The driver gives an allocation whole pages, except that those of half a page or less share one. */
+class PageCount
 {
-    Arena arena;
-    lay_out(arena);
-    return divide_up(arena.used, CUDA_PAGE) * CUDA_PAGE;
-}
+public:
+    void add(uint64_t bytes)
+    {
+        if (bytes > CUDA_PAGE / 2)
+            whole += divide_up(bytes, CUDA_PAGE);
+        else
+            shared_bytes += bytes;
+    }
+
+    template <class Layout>
+    void add_layout(Layout lay_out)
+    {
+        Arena arena;
+        lay_out(arena);
+        add(arena.used);
+    }
+
+    uint64_t bytes() const
+    {
+        return (whole + divide_up(shared_bytes, CUDA_PAGE)) * CUDA_PAGE;
+    }
+
+private:
+    uint64_t whole = 0, shared_bytes = 0;
+};
 
 } // namespace
 
@@ -122,16 +143,17 @@ uint64_t scoring_bytes_per_tile(const tm_rule &rule)
 
 uint64_t device_bytes(const tm_rule *rule, uint32_t trained, uint64_t scored)
 {
-    const uint64_t bytes_per_example = sizeof(uint32_t) * (rule->shape.input_words + rule->shape.target_words);
-    uint64_t bytes = allocated_for([&](Arena &arena) { lay_out_machine(arena, *rule); });
-    if (trained)
-        bytes += allocated_for([&](Arena &arena) { lay_out_set(arena, *rule, trained, true); }) +
-                 allocated_for([&](Arena &arena) { lay_out_deal(arena, *rule, trained); });
+    PageCount pages;
+    pages.add_layout([&](Arena &arena) { lay_out_machine(arena, *rule); });
+    if (trained) {
+        pages.add_layout([&](Arena &arena) { lay_out_set(arena, *rule, trained, true); });
+        pages.add_layout([&](Arena &arena) { lay_out_deal(arena, *rule, trained); });
+    }
+    /* How the scored examples are split into sets is not known here. Up to three sets each round up at most once. */
+    const uint64_t scored_bytes = sizeof(uint32_t) * (scored * rule->shape.input_words + 3 * SLACK_WORDS) + PADDING;
     if (scored)
-        bytes += allocated_for([&](Arena &arena) {
-            arena.take<char>(scored * bytes_per_example + sizeof(uint32_t) * SLACK_WORDS + PADDING);
-        });
-    return bytes;
+        pages.add(scored_bytes + std::min<uint64_t>(scored_bytes / CUDA_PAGE, 2) * CUDA_PAGE);
+    return pages.bytes();
 }
 
 } // namespace gpu

@@ -88,7 +88,7 @@ extern __shared__ uint4 block_memory[];
 
 /* use(tile, the clause's outputs on it), for each tile of the task. */
 template <class Reader, class Use>
-DEVICE void each_vote(const Scoring &scoring, const Task &task, Reader reader, const StoredClause &clause, Use use)
+DEVICE void each_vote(const Scoring &scoring, const Task &task, Reader reader, const StoredClause<1> &clause, Use use)
 {
     const uint32_t count = divide_up(task.examples, TILE_EXAMPLES), bits = scoring.model.rule.shape.input_bits;
     if constexpr (std::is_same_v<Reader, FlatReader<false>>) {
@@ -111,7 +111,7 @@ template <class Reader>
 DEVICE void score_clause(const Scoring &scoring, const Task &task, uint32_t place, int32_t *tally)
 {
     const Model &model = scoring.model;
-    const StoredClause clause(model, model.cells.check(scoring.first_clause + place));
+    const StoredClause<1> clause(model, model.cells.check(scoring.first_clause + place));
     const int32_t *weights = kept(scoring.weights.row(place) + task.first_column), first_weight = __ldg(weights);
     if (!count_included(clause) && !tm_empty_clause_predicts(&model.rule))
         return;

@@ -23,7 +23,7 @@ DEVICE void each_clause_of(const Part &part, Visit visit)
     const uint32_t warps = gridDim.x * BLOCK / LANES;
     for (uint32_t place = (blockIdx.x * BLOCK + threadIdx.x) / LANES; place < part.count; place += warps) {
         const ClauseIndex number = part.model.cells.check(part.first + place);
-        visit(StoredClause(part.model, number), number,
+        visit(StoredClause<1>(part.model, number), number,
               part.automata + uint64_t{place} * part.model.rule.shape.literals);
     }
 }
@@ -44,7 +44,7 @@ __global__ void reset(Launch launch, const __grid_constant__ Part part)
 {
     enter(launch);
     const tm_rule &rule = part.model.rule;
-    each_clause_of(part, [&](StoredClause clause, ClauseIndex number, uint8_t *) {
+    each_clause_of(part, [&](StoredClause<1> clause, ClauseIndex number, uint8_t *) {
         clause.each_word([&](Word word, uint32_t *plane) {
             for (int b = 0; b < TM_PLANES; b++)
                 plane[b] = TM_FIRST_STATE >> b & 1 ? tm_real_literals(&rule, word) : 0;
@@ -57,7 +57,7 @@ __global__ void reset(Launch launch, const __grid_constant__ Part part)
 __global__ void load(Launch launch, const __grid_constant__ Part part)
 {
     enter(launch);
-    each_clause_of(part, [&](StoredClause clause, ClauseIndex, uint8_t *bytes) {
+    each_clause_of(part, [&](StoredClause<1> clause, ClauseIndex, uint8_t *bytes) {
         clause.each_word([&](Word word, uint32_t *plane) {
             each_word_in_slot(part.model, word, bytes, [&](uint32_t owner, const uint8_t *byte) {
                 const uint32_t state = byte ? *byte : 0;
@@ -73,7 +73,7 @@ __global__ void load(Launch launch, const __grid_constant__ Part part)
 __global__ void save(Launch launch, const __grid_constant__ Part part)
 {
     enter(launch);
-    each_clause_of(part, [&](StoredClause clause, ClauseIndex, uint8_t *bytes) {
+    each_clause_of(part, [&](StoredClause<1> clause, ClauseIndex, uint8_t *bytes) {
         clause.each_word([&](Word word, const uint32_t *plane) {
             each_word_in_slot(part.model, word, bytes, [&](uint32_t owner, uint8_t *byte) {
                 uint32_t state = 0;

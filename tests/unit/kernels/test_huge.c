@@ -13,7 +13,7 @@
 
 #include <cmocka.h>
 
-enum { FEATURES = 1 << 15, INPUT_WORDS = FEATURES / 32, SCORED = 40, STEPS = 20, SKIPPED = 77 };
+enum { FEATURES = 1 << 15, INPUT_WORDS = FEATURES / 32, SCORED = 40, STEPS = 1000, SKIPPED = 77 };
 
 struct result {
     struct tm_state state;
