@@ -85,6 +85,7 @@ static struct model_tensor integers(const char *name, uint64_t rows, uint64_t co
 }
 
 /* The 32-bit tensors come first, so that each is aligned. */
+// NOLINTNEXTLINE(readability-non-const-parameter): it is stored in a tensor, through which the reader writes
 size_t model_list_tensors(const struct model *model, uint8_t *includes, uint64_t includes_size,
                           struct model_tensor tensors[MODEL_MAX_TENSORS])
 {
@@ -105,8 +106,9 @@ size_t model_list_tensors(const struct model *model, uint8_t *includes, uint64_t
 
 json_t *model_describe_tensor(const struct model_tensor *tensor, uint64_t offset)
 {
+    const uint64_t end = offset + tensor->size;
     json_t *shape = tensor->columns ? json_pack("[II]", (json_int_t)tensor->rows, (json_int_t)tensor->columns)
                                     : json_pack("[I]", (json_int_t)tensor->rows);
     return json_pack("{ss so s[II]}", "dtype", tensor->type, "shape", shape, "data_offsets", (json_int_t)offset,
-                     (json_int_t)(offset + tensor->size));
+                     (json_int_t)end);
 }
