@@ -83,6 +83,7 @@ enum tm_option_id {
     TM_OPT_CLASS,
     TM_OPT_TOP,
     TM_OPT_ROW,
+    TM_OPT_PICTURE,
     TM_OPT_FORMAT,
     TM_OPT_JSON,
     TM_OPT_DRY_RUN,

@@ -1,4 +1,5 @@
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(png REQUIRED IMPORTED_TARGET libpng)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
@@ -12,6 +13,15 @@ target_link_libraries(tm-confine PRIVATE PkgConfig::seccomp ${CMAKE_DL_LIBS})
 # Everything but main, so that tests can link it.
 add_library(tm-jobs STATIC
     eval.c
+    explain/conditions.c
+    explain/evidence.c
+    explain/explain.c
+    explain/literals.c
+    explain/picture.c
+    explain/ranking.c
+    explain/rulebook.c
+    explain/rules.c
+    explain/wording.c
     inputs.c
     inspect.c
     job.c
@@ -34,7 +44,7 @@ add_library(tm-jobs STATIC
     text.c
     train.c
 )
-target_link_libraries(tm-jobs PUBLIC tm-data tm-kernels tm-model tm-proto PkgConfig::utf8proc)
+target_link_libraries(tm-jobs PUBLIC tm-data tm-kernels tm-model tm-proto PkgConfig::png PkgConfig::utf8proc)
 
 add_executable(tm-worker main.c)
 target_link_libraries(tm-worker PRIVATE tm-confine tm-jobs)

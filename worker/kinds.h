@@ -18,6 +18,11 @@ void eval_run(struct job *job);
 
 void inspect_prepare(struct job *job);
 
+void rules_prepare(struct job *job);
+void rules_run(struct job *job);
+
+void explain_prepare(struct job *job);
+
 /* Not a job: holds this worker's device to the CPU engine's answer. */
 void self_test_run(struct job *job);
 

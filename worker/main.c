@@ -22,6 +22,8 @@ static const struct kind {
     [TM_JOB_PREDICT] = {predict_prepare, predict_run},
     [TM_JOB_EVAL] = {eval_prepare, eval_run},
     [TM_JOB_INSPECT] = {inspect_prepare, NULL},
+    [TM_JOB_RULES] = {rules_prepare, rules_run},
+    [TM_JOB_EXPLAIN] = {explain_prepare, NULL},
 };
 
 static bool read_options(struct job *job)

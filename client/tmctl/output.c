@@ -19,11 +19,18 @@ static bool is_dry_run(const struct command *command)
     return command->makes_job && tm_option_flag(&command->options, TM_OPT_DRY_RUN);
 }
 
+bool draws_picture(const struct command *command)
+{
+    const char *path = command->flags[FLAG_OUTPUT], *suffix = path ? strrchr(path, '.') : NULL;
+    return command->makes_job && tm_option_applies(&tm_option_table[TM_OPT_PICTURE], command->options.kind) &&
+           (tm_option_flag(&command->options, TM_OPT_PICTURE) || (suffix && strcasecmp(suffix, ".png") == 0));
+}
+
 enum output output_kind(const struct command *command)
 {
     if (is_dry_run(command))
         return OUTPUT_TEXT;
-    if (command->makes_job && tm_option_flag(&command->options, TM_OPT_CLAUSE_OUTPUTS))
+    if (draws_picture(command) || (command->makes_job && tm_option_flag(&command->options, TM_OPT_CLAUSE_OUTPUTS)))
         return OUTPUT_FILE;
     return command->verb->output;
 }

@@ -184,6 +184,8 @@ static tmc_code submit(struct command *command)
     }
     if (job_renders_json(command))
         tmc_request_option(request, "json", "true");
+    if (draws_picture(command))
+        tmc_request_option(request, "picture", "true");
 
     tmc_code code = tmc_connect(command->client);
     for (size_t i = 0; !code && i < command->input_count; i++)

@@ -122,6 +122,7 @@ tmc_code run_fetch(struct command *command);
 tmc_code check_output(struct command *command);
 tmc_code deliver_output(struct command *command, const char *handle);
 enum output output_kind(const struct command *command);
+bool draws_picture(const struct command *command);
 /* Whether the worker is to write its output as JSON Lines. */
 bool job_renders_json(const struct command *command);
 

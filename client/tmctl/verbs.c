@@ -14,6 +14,10 @@ const struct verb verbs[] = {
      .example = "digits.tm images.gz --labels labels.gz"},
     {"inspect", "MODEL", run_job, JOB, OUTPUT_TEXT, .summary = "Show a model's settings, inputs and history",
      .example = "houses.tm"},
+    {"rules", "MODEL", run_job, JOB | WITH(DATA) | WITH(LABELS), OUTPUT_TEXT,
+     .summary = "Show the rules that a model learned", .example = "houses.tm --data houses.csv --top 10"},
+    {"explain", "MODEL DATA", run_job, JOB, OUTPUT_TEXT, .summary = "Show why one row got its prediction",
+     .example = "houses.tm new.csv --row 3"},
 
     {"jobs", "", run_jobs, .summary = "List the jobs of all users", .example = "--json"},
     {"watch", "ID", run_watch, .summary = "Follow a job until it ends", .example = "7"},

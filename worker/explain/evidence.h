@@ -1,0 +1,54 @@
+/* The rules that fire on one example, and the input bits that they rest on. */
+#ifndef TM_WORKER_EXPLAIN_EVIDENCE_H
+#define TM_WORKER_EXPLAIN_EVIDENCE_H
+
+#include "worker/explain/rulebook.h"
+
+struct firing {
+    const struct rule *rule;
+    uint32_t output;      /* above 0 */
+    uint32_t row, column; /* of the first patch that gives it */
+    int64_t lead;         /* what it adds to the vote in question, less what it adds to the rival's */
+};
+
+struct evidence {
+    const struct rulebook *book;
+    const uint32_t *bits;
+    int32_t *votes; /* [outputs] */
+    uint32_t count;
+    struct firing *firings;
+
+    /* Set by evidence_weigh. */
+    uint32_t output, rival; /* the rival may be NO_OUTPUT */
+    double *credit;         /* [input_bits]: each firing's lead, split evenly over the conditions that were met */
+};
+
+void evidence_open(struct evidence *evidence, const struct rulebook *book, const uint32_t *bits, struct pulse *pulse);
+void evidence_close(struct evidence *evidence);
+
+/* Sorts the firings by their lead, largest first, and shares it out. */
+void evidence_weigh(struct evidence *evidence, uint32_t output, uint32_t rival);
+
+static inline bool bit_is_set(const uint32_t *bits, uint32_t bit)
+{
+    return bits[bit / 32] >> bit % 32 & 1;
+}
+
+/*
+ * Splits `amount` evenly over a rule's conditions, and adds it to the input bits that they read. With `bits`, only the
+ * conditions that those meet in the firing's patch count.
+ */
+void credit_conditions(const struct rulebook *book, const struct firing *firing, const uint32_t *bits, double amount,
+                       double *credit);
+
+/*
+ * Sums `credit` into a new array of {"name", "votes", "share"}, largest first, whose shares' sizes add up to 1. Words
+ * are those of the text columns; with `bits`, only those that are present.
+ */
+json_t *credit_by_column(const struct rulebook *book, const double *credit);
+json_t *credit_by_word(const struct rulebook *book, const double *credit, const uint32_t *bits);
+
+/* [height][width], for free(). */
+double *credit_by_pixel(const struct rulebook *book, const double *credit);
+
+#endif

@@ -1,0 +1,265 @@
+/* Words are for reading: they round thresholds, and take a column of whole numbers to stay one. JSON does neither. */
+#include "worker/explain/wording.h"
+
+#include "worker/explain/conditions.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { DAY = 86400 };
+
+/* A string that is written as a stream. */
+struct phrase {
+    FILE *stream;
+    char *text;
+    size_t size;
+};
+
+static FILE *phrase_open(struct phrase *phrase)
+{
+    phrase->stream = open_memstream(&phrase->text, &phrase->size);
+    if (!phrase->stream)
+        job_fail_memory();
+    return phrase->stream;
+}
+
+static json_t *phrase_close(struct phrase *phrase)
+{
+    if (fclose(phrase->stream) != 0)
+        job_fail_memory();
+    json_t *string = json_stringn(phrase->text, phrase->size);
+    free(phrase->text);
+    return string;
+}
+
+bool wording_draws(const struct rulebook *book)
+{
+    const struct tm_machine *machine = &book->model->machine;
+    return machine->patch_height || machine->height > 1;
+}
+
+static void say_column(FILE *out, const struct tm_encoder *encoder, uint32_t column)
+{
+    if (encoder->layout == TM_TABLE)
+        fprintf(out, "%s%s", encoder->named ? "" : "x", encoder->columns[column].name);
+    else
+        fprintf(out, "x%u", column % encoder->width * encoder->grid.channels + column / encoder->width + 1);
+}
+
+/* How the values of a range are written. */
+enum unit { UNIT_REAL, UNIT_WHOLE, UNIT_BIT, UNIT_DATE, UNIT_WEEKDAY };
+
+static enum unit unit_of(const struct tm_encoder *encoder, const struct meaning *literal)
+{
+    if (literal->subject != SUBJECT_COLUMN)
+        return encoder->grid.method == TM_GRID_THRESHOLDS ? UNIT_REAL : UNIT_BIT;
+    const struct tm_column *column = &encoder->columns[literal->index];
+    if (literal->bit.part != TM_PART_VALUE)
+        return literal->bit.part == TM_PART_WEEKDAY ? UNIT_WEEKDAY : UNIT_WHOLE;
+    if (column->kind == TM_COLUMN_NUMBER)
+        return column->whole ? UNIT_WHOLE : UNIT_REAL;
+    return column->kind == TM_COLUMN_BIT ? UNIT_BIT : UNIT_DATE;
+}
+
+static void say_value(FILE *out, enum unit unit, double value)
+{
+    static const char *const weekdays[] = {"Monday", "Tuesday",  "Wednesday", "Thursday",
+                                           "Friday", "Saturday", "Sunday"};
+    const time_t seconds = unit == UNIT_DATE && fabs(value) < 1e12 ? (time_t)value : 0;
+    struct tm date;
+    if (unit == UNIT_WEEKDAY && value >= 0 && value <= 6) {
+        fputs(weekdays[(int)value], out);
+    } else if (unit == UNIT_DATE && gmtime_r(&seconds, &date)) {
+        fprintf(out, "%04d-%02d-%02d", date.tm_year + 1900, date.tm_mon + 1, date.tm_mday);
+        if (seconds % DAY)
+            fprintf(out, " %02d:%02d", date.tm_hour, date.tm_min);
+    } else {
+        fprintf(out, "%.*g", unit == UNIT_REAL ? 7 : 15, value);
+    }
+}
+
+static void say_range(FILE *out, const struct tm_encoder *encoder, const struct condition *condition)
+{
+    const struct meaning *first = condition->first;
+    const enum unit unit = unit_of(encoder, first);
+    const bool whole = unit == UNIT_WHOLE || unit == UNIT_WEEKDAY;
+    const double low = whole ? floor(condition->above) + 1 : condition->above;
+    const double high = whole ? floor(condition->at_most) : condition->at_most;
+    if (unit == UNIT_BIT) {
+        fputs(first->negated ? "NOT " : "", out);
+    } else if (isfinite(low) && isfinite(high) && low != high) {
+        say_value(out, unit, low);
+        fputs(whole ? " <= " : " < ", out);
+    }
+    if (first->bit.part != TM_PART_VALUE)
+        fprintf(out, "%s of ", tm_part_names[first->bit.part]);
+    say_column(out, encoder, first->index);
+    if (unit == UNIT_BIT)
+        return;
+    fputs(low == high ? " = " : isfinite(high) ? " <= " : whole ? " >= " : " > ", out);
+    say_value(out, unit, isfinite(high) ? high : low);
+}
+
+static void say_categories(FILE *out, const struct condition *condition)
+{
+    const struct meaning *first = condition->first;
+    const uint32_t count = condition->count - (first[condition->count - 1].bit.test == TM_TEST_MISSING);
+    fputs(count > 1 ? " not in {" : first->negated ? " != " : " = ", out);
+    for (uint32_t n = 0; n < count; n++)
+        fprintf(out, "%s%s", n ? ", " : "", first[n].bit.text);
+    fputs(count > 1 ? "}" : "", out);
+}
+
+static void say_condition(FILE *out, const struct tm_encoder *encoder, const struct condition *condition)
+{
+    const struct meaning *first = condition->first;
+    const enum tm_test test = first->bit.test;
+    const bool or_missing = condition->missing && (test == TM_TEST_ABOVE || test == TM_TEST_EQUALS) &&
+                            column_flags_missing(encoder, first->index);
+    fputs(or_missing ? "(" : "", out);
+    if (test == TM_TEST_ABOVE)
+        say_range(out, encoder, condition);
+    else
+        say_column(out, encoder, first->index);
+    if (test == TM_TEST_EQUALS)
+        say_categories(out, condition);
+    if (test == TM_TEST_CONTAINS)
+        fprintf(out, " %s \"%s\"", first->negated ? "lacks" : "has", first->bit.text);
+    if (test == TM_TEST_MISSING)
+        fputs(first->negated ? " is known" : " is missing", out);
+    fputs(or_missing ? " or missing)" : "", out);
+}
+
+static bool is_word(const struct condition *condition, bool negated)
+{
+    return condition->first->bit.test == TM_TEST_CONTAINS && condition->first->negated == negated;
+}
+
+/* The words that a text must lack are many and say little, so they come last and share their column's name. */
+static void say_conditions(FILE *out, const struct conditions *conditions)
+{
+    const struct tm_encoder *encoder = conditions->book->encoder;
+    const char *between = conditions->book->tolerance > 1 ? "; " : " AND ";
+    const struct meaning *lacked = NULL;
+    uint32_t said = 0;
+    for (int lacking = 0; lacking < 2; lacking++) {
+        for (const struct condition *next = conditions->list; next < conditions->list + conditions->count; next++) {
+            if (is_word(next, true) != lacking)
+                continue;
+            if (lacked && same_subject(lacked, next->first)) {
+                fprintf(out, ", \"%s\"", next->first->bit.text);
+                continue;
+            }
+            fputs(said++ ? between : "", out);
+            say_condition(out, encoder, next);
+            lacked = lacking ? next->first : NULL;
+        }
+    }
+}
+
+/* Where the patch's first pixel may lie. A fuzzy rule may ask for the impossible, and then has no such range. */
+static void say_place(FILE *out, const struct conditions *conditions, enum axis axis)
+{
+    const struct model *model = conditions->book->model;
+    const double stride = model->machine.stride;
+    const double last = stride * ((axis == AXIS_ROW ? model->shape.patch_rows : model->shape.patch_columns) - 1);
+    double low = 0, high = last;
+    for (const struct condition *next = conditions->list; next < conditions->list + conditions->count; next++) {
+        if (next->first->subject == SUBJECT_POSITION && next->first->index == axis) {
+            low = fmax(low, next->above + stride);
+            high = fmin(high, next->at_most);
+        }
+    }
+    const char *name = axis == AXIS_ROW ? "top" : "left";
+    if (last > 0 && low == high)
+        fprintf(out, ", %s %.0f", name, low);
+    else if (last > 0)
+        fprintf(out, ", %s %s%.0f-%.0f", name, low > high ? "near " : "", fmin(low, high), fmax(low, high));
+}
+
+static json_t *draw(const struct conditions *conditions)
+{
+    static const char marks[] = ".#o+"; /* by whether a pixel has a lower bound (1) and an upper one (2) */
+    const struct window window = literals_window(conditions->book->model, conditions->book->encoder);
+    const size_t area = (size_t)window.height * window.width, length = (size_t)(window.width + 1) * window.channels;
+    uint8_t *bounds = job_allocate(area, window.channels);
+    for (const struct condition *next = conditions->list; next < conditions->list + conditions->count; next++)
+        if (next->first->subject == SUBJECT_PIXEL)
+            bounds[next->first->index] |= (isfinite(next->above) ? 1 : 0) | (isfinite(next->at_most) ? 2 : 0);
+
+    json_t *rows = json_array();
+    char *row = memset(job_allocate(length, 1), ' ', length);
+    for (size_t y = 0; y < window.height; y++) {
+        for (size_t channel = 0; channel < window.channels; channel++)
+            for (size_t x = 0; x < window.width; x++)
+                row[channel * (window.width + 1) + x] = marks[bounds[channel * area + y * window.width + x]];
+        json_array_append_new(rows, json_stringn(row, length - 1));
+    }
+    free(row);
+    free(bounds);
+    return rows;
+}
+
+void wording_describe(const struct rulebook *book, const struct rule *rule, json_t *object)
+{
+    struct conditions conditions;
+    struct phrase phrase;
+    conditions_open(&conditions, book, rule);
+    FILE *out = phrase_open(&phrase);
+    if (book->tolerance > 1)
+        fprintf(out, "%u less the misses of: ", book->tolerance);
+    if (wording_draws(book)) {
+        fprintf(out, "pattern %u", rule->clause);
+        say_place(out, &conditions, AXIS_ROW);
+        say_place(out, &conditions, AXIS_COLUMN);
+        json_object_set_new(object, "pattern", draw(&conditions));
+    } else {
+        say_conditions(out, &conditions);
+    }
+    json_object_set_new(object, "text", phrase_close(&phrase));
+    conditions_close(&conditions);
+}
+
+/* A space after each mark makes pixels about square. */
+void wording_show_pattern(FILE *page, const json_t *object, int indent)
+{
+    const json_t *rows = json_object_get(object, "pattern");
+    for (size_t y = 0; y < json_array_size(rows); y++) {
+        fprintf(page, "%*s", indent - 1, "");
+        for (const char *mark = json_string_value(json_array_get(rows, y)); *mark; mark++)
+            fprintf(page, " %c", *mark);
+        fputc('\n', page);
+    }
+}
+
+json_t *wording_column(const struct rulebook *book, uint32_t column)
+{
+    struct phrase phrase;
+    say_column(phrase_open(&phrase), book->encoder, column);
+    return phrase_close(&phrase);
+}
+
+json_t *wording_outcome(const struct rulebook *book, uint32_t output, int64_t weight)
+{
+    const struct tm_encoder *encoder = book->encoder;
+    const struct tm_target *target = &encoder->target;
+    const char *name = target->names[output];
+    if (target->task == TM_REGRESS) {
+        const double change = (double)weight * rulebook_vote_value(book);
+        return json_sprintf(fabs(change) >= 1e3 && fabs(change) < 1e12 ? "%s %+.0f" : "%s %+.4g", name, change);
+    }
+    if (target->task == TM_MULTILABEL)
+        return json_sprintf("%s%s", weight < 0 ? "NOT " : "", name);
+    const bool has_column = encoder->named && target->column_count && target->columns[0] < encoder->column_count;
+    return json_sprintf("%s %s %s", has_column ? encoder->columns[target->columns[0]].name : "class",
+                        weight < 0 ? "!=" : "=", name);
+}
+
+void wording_write_json(FILE *stream, json_t *object)
+{
+    json_dumpf(object, stream, JSON_COMPACT | JSON_ENSURE_ASCII);
+    fputc('\n', stream);
+    json_decref(object);
+}
