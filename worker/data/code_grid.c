@@ -153,7 +153,8 @@ static bool encode_grid(struct tm_coder *coder, uint32_t *words)
     struct grid *grid = coder->state;
     const struct tm_record *record = &coder->dataset->examples->record;
     const struct tm_grid *rule = &coder->encoder->grid;
-    const bool zeros_stay = rule->method == TM_GRID_BITS || (rule->thresholds && rule->thresholds[0] >= 0);
+    const bool zeros_stay =
+        rule->method == TM_GRID_BITS || (rule->method == TM_GRID_THRESHOLDS && rule->thresholds[0] >= 0);
     const bool sparse = record->columns && coder->encoder->channels == 1 && zeros_stay;
     if (!(sparse ? encode_sparse(coder, record, words) : encode_dense(coder, grid, words)))
         return false;

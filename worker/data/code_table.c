@@ -223,7 +223,7 @@ static bool open_table(struct tm_coder *coder)
 {
     struct table *table = coder->state;
     table->thresholds = calloc(coder->encoder->width, sizeof *table->thresholds);
-    table->lookups = calloc(coder->encoder->column_count, sizeof *table->lookups);
+    table->lookups = calloc(coder->encoder->column_count, sizeof(struct lookup *));
     table->spans = calloc(coder->encoder->width, sizeof *table->spans);
     if (!table->thresholds || !table->lookups || !table->spans)
         return tm_data_no_memory(coder->dataset->error);

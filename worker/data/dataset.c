@@ -40,35 +40,53 @@ static bool open_labels(struct tm_dataset *dataset, struct tm_input input, struc
            tm_reader_refuse(dataset->labels, 0, TM_NONE, "it holds images, not labels. Are the two files swapped?");
 }
 
+static bool refuse_name(const struct tm_reader *file, const char *option, const char *name)
+{
+    char hint[400] = " It has no header, so its columns go by number; if its first line is one, pass --header.";
+    if (file->header)
+        tm_names_suggest(&file->names, name, hint, sizeof hint);
+    return tm_reader_refuse(file, 0, TM_NONE, "there is no column \"%.60s\" for %s.%s", name, option, hint);
+}
+
+static bool find_columns(struct tm_reader *file, const char *option, const char *list, const struct tm_names *wanted,
+                         uint32_t *columns, uint32_t *count)
+{
+    struct tm_names *names = tm_reader_names(file);
+    if (!names)
+        return false;
+    columns[0] = tm_names_find(names, list); /* one name may have a comma in it */
+    *count = columns[0] == TM_NONE ? tm_names_count(wanted) : 1;
+    if (columns[0] != TM_NONE)
+        return true;
+    bool *taken = calloc(file->columns + 1, sizeof *taken), ok = true;
+    if (!taken)
+        return tm_data_no_memory(file->reading.error);
+    for (uint32_t i = 0; ok && i < *count; i++) {
+        columns[i] = tm_names_find(names, tm_names_at(wanted, i));
+        if (columns[i] == TM_NONE)
+            ok = refuse_name(file, option, tm_names_at(wanted, i));
+        else if (taken[columns[i]])
+            ok = tm_reader_refuse(file, 0, columns[i], "%s names it twice.", option);
+        else
+            taken[columns[i]] = true;
+    }
+    free(taken);
+    return ok;
+}
+
 uint32_t *tm_dataset_columns(struct tm_dataset *dataset, const char *option, const char *list, uint32_t *count)
 {
     struct tm_names wanted = {0};
-    uint32_t *columns = NULL;
-    bool ok = tm_names_parse(&wanted, list) && (columns = calloc(tm_names_count(&wanted) + 1, sizeof *columns));
-    if (!ok)
+    uint32_t *columns = tm_names_parse(&wanted, list) ? calloc(tm_names_count(&wanted) + 1, sizeof *columns) : NULL;
+    *count = 0;
+    if (!columns) {
         tm_data_no_memory(dataset->error);
-    *count = tm_names_count(&wanted);
-    struct tm_names *names = ok && *count > 0 ? tm_reader_names(dataset->examples) : NULL;
-    ok = ok && (names || *count == 0);
-    if (ok && *count > 1 && (columns[0] = tm_names_find(names, list)) != TM_NONE) {
-        *count = 1; /* one name with a comma in it */
-    } else {
-        for (uint32_t i = 0; ok && i < *count; i++) {
-            columns[i] = tm_names_find(names, tm_names_at(&wanted, i));
-            if (columns[i] != TM_NONE)
-                continue;
-            char hint[400] = " It has no header, so its columns go by number; if its first line is one, pass --header.";
-            if (dataset->examples->header)
-                tm_names_suggest(names, tm_names_at(&wanted, i), hint, sizeof hint);
-            ok = tm_reader_refuse(dataset->examples, 0, TM_NONE, "there is no column \"%.60s\" for %s.%s",
-                                  tm_names_at(&wanted, i), option, hint);
-        }
+    } else if (tm_names_count(&wanted) > 0 && !find_columns(dataset->examples, option, list, &wanted, columns, count)) {
+        free(columns);
+        columns = NULL;
     }
     tm_names_free(&wanted);
-    if (ok)
-        return columns;
-    free(columns);
-    return NULL;
+    return columns;
 }
 
 static bool set_targets(struct tm_dataset *dataset, uint32_t first, uint32_t count)
@@ -145,11 +163,10 @@ static uint64_t held_out_row(const struct tm_dataset *dataset, uint32_t run)
     return start + tm_permute(tm_hash(SPLIT_KEY, run), options->folds ? options->fold : 0, (uint32_t)(end - start));
 }
 
-static bool refuse_counts(struct tm_dataset *dataset)
+static bool refuse_counts(struct tm_reader *examples, struct tm_reader *labels)
 {
-    struct tm_reader *examples = dataset->examples, *labels = dataset->labels;
     return count_rest(examples->rows > labels->rows ? examples : labels) &&
-           tm_data_refuse(dataset->error, "%s has %" PRIu64 " examples, but %s has %" PRIu64 " labels.",
+           tm_data_refuse(examples->reading.error, "%s has %" PRIu64 " examples, but %s has %" PRIu64 " labels.",
                           examples->source.input.name, examples->rows, labels->source.input.name, labels->rows);
 }
 
@@ -166,8 +183,8 @@ bool tm_dataset_each(struct tm_dataset *dataset, bool targets_only, bool (*visit
         const enum tm_next paired = second && next != TM_NEXT_ERROR ? tm_reader_next(second) : next;
         if (paired == TM_NEXT_ERROR)
             return false;
-        if (paired != next)
-            return refuse_counts(dataset);
+        if (second && paired != next)
+            return refuse_counts(first, second);
         if (next == TM_NEXT_END)
             return true;
         dataset->held_out = first->rows - 1 == held;

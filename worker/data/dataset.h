@@ -48,7 +48,8 @@ static inline struct tm_cell tm_dataset_target(const struct tm_dataset *dataset,
 /* Whether the targets are among the examples' own columns. */
 static inline bool tm_dataset_has_target_columns(const struct tm_dataset *dataset)
 {
-    return dataset->target_count > 0 && !dataset->labels && dataset->target_columns[0] != TM_NONE;
+    return dataset->target_columns && dataset->target_count > 0 && !dataset->labels &&
+           dataset->target_columns[0] != TM_NONE;
 }
 
 static inline bool tm_is_set(const char *option)

@@ -6,6 +6,7 @@
 #include "worker/data/dialect.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 enum { PREAMBLE_ROWS = 30, BODY_ROWS = 200 };
 
@@ -51,6 +52,9 @@ static void find_landmarks(struct tm_splitter *row, struct tm_names *expected, u
     uint32_t most = 0;
     for (uint32_t left = PREAMBLE_ROWS; tm_dialect_sample(row, &left);) {
         marks->first = marks->first ? marks->first : row->line;
+        /* A lone name is the header of one column whose cells hold commas, unless a better one follows. */
+        if (row->count == 1 && !marks->untitled && tm_names_find(expected, row->cells[0].text) != TM_NONE)
+            marks->named = row->line;
         if (is_title(row, width))
             continue;
         uint32_t matches = 0, numbers = 0;
@@ -86,7 +90,7 @@ struct comparison {
     char *top;
     enum content content;
     uint32_t below[VALUE + 1];
-    bool recurs, blank;
+    bool recurs, blank, fractions;
 };
 
 static void compare_body(struct tm_splitter *row, struct comparison *columns, uint32_t count)
@@ -95,21 +99,40 @@ static void compare_body(struct tm_splitter *row, struct comparison *columns, ui
         for (uint32_t i = 0; i < count && i < row->count; i++) {
             columns[i].below[content_of(row->cells[i])]++;
             columns[i].recurs |= columns[i].content == WORD && strcmp(columns[i].top, row->cells[i].text) == 0;
+            columns[i].fractions |= strchr(row->cells[i].text, '.') != NULL;
             columns[i].blank &= row->cells[i].length == 0;
         }
     }
 }
 
+/* pandas names columns 0, 1, 2 and so on. That is no row of data if it has a new word, or stands above fractions. */
+static bool is_numbering(const struct comparison *columns, uint32_t count)
+{
+    uint32_t next = 0;
+    bool unlike_data = false;
+    for (const struct comparison *column = columns; column < columns + count; column++) {
+        char number[16];
+        snprintf(number, sizeof number, "%" PRIu32, next);
+        if (column->content == VALUE && strcmp(column->top, number) != 0)
+            return false;
+        next += column->content == VALUE;
+        unlike_data |= column->content == VALUE
+                           ? column->fractions
+                           : column->content == WORD && !column->recurs && column->below[WORD] > 20;
+    }
+    return next >= 3 && unlike_data;
+}
+
 static void judge_header(struct tm_reader *reader, const struct comparison *columns, uint32_t count)
 {
-    bool word_above_values = false, like_data = false;
+    bool like_names = is_numbering(columns, count), like_data = false;
     for (const struct comparison *column = columns; column < columns + count; column++) {
-        word_above_values |= column->content == WORD && !column->recurs && column->below[VALUE] > column->below[WORD];
+        like_names |= column->content == WORD && !column->recurs && column->below[VALUE] > column->below[WORD];
         like_data |= column->content == VALUE || column->recurs;
     }
     const struct tm_encoder *encoder = reader->reading.role.labels ? NULL : reader->reading.encoder;
-    reader->header_guessed = !word_above_values && !like_data && !(encoder && !encoder->named);
-    reader->header = word_above_values || reader->header_guessed;
+    reader->header_guessed = !like_names && !like_data && !(encoder && !encoder->named);
+    reader->header = like_names || reader->header_guessed;
 }
 
 /* A separator at the end of every row makes a column that is not one, unless a model needs it to count by position. */

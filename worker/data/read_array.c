@@ -148,7 +148,7 @@ static double to_number(const struct tm_array_header *header, const uint8_t *byt
 {
     const uint64_t bits = load(bytes, header->bytes, header->big_endian);
     if (header->kind == 'i') {
-        const uint64_t sign = UINT64_C(1) << (header->bytes * 8 - 1);
+        const uint64_t sign = UINT64_C(1) << (header->bytes * 8 - 1) % 64;
         return (double)(int64_t)((bits ^ sign) - sign);
     }
     if (header->kind != 'f')

@@ -46,6 +46,12 @@ static bool is_query(struct tm_cell token)
     return token.text[0] == 'q' && strncmp(token.text, "qid:", 4) == 0;
 }
 
+/* Not the start of a row of CSV. A list such as 1,3 passes, to be refused in its own words. */
+static bool may_be_label(struct tm_cell token)
+{
+    return !strpbrk(token.text, ",;\"|") || !token.text[strspn(token.text, "0123456789,")];
+}
+
 /* The first line that holds more than a label decides. */
 enum tm_next tm_libsvm_detect(struct tm_lines *lines)
 {
@@ -60,9 +66,7 @@ enum tm_next tm_libsvm_detect(struct tm_lines *lines)
             if (split_pair(token, &index, &value) && !strchr(value.text, ',') &&
                 (tm_cell_number(value, false, &number) || tm_cell_is_missing(value)))
                 pairs++;
-            else if (!is_query(token) && (place > 0 || token.text[strcspn(token.text, ";\"|")]))
-                return TM_NEXT_END;
-            else if (strchr(token.text, ',') && token.text[strspn(token.text, "0123456789,")])
+            else if (!is_query(token) && !(place == 0 && may_be_label(token)))
                 return TM_NEXT_END;
         }
         if (pairs > 0)

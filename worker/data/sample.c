@@ -91,13 +91,14 @@ uint32_t tm_sample_distinct(const struct tm_sample *sample)
 uint32_t tm_sample_thresholds(const struct tm_sample *sample, uint32_t levels, double *thresholds)
 {
     const uint32_t count = tm_sample_count(sample);
-    if (count == 0)
+    if (count == 0 || levels == 0)
         return 0;
     /* A share is the weight of one interval. Capping values lowers it, which caps more, until it settles. */
-    uint64_t share = tm_sample_distinct(sample) <= levels + 1 ? 1 : (uint64_t)count * UNIT / (levels + 1);
+    const uint64_t intervals = (uint64_t)levels + 1;
+    uint64_t share = tm_sample_distinct(sample) <= intervals ? 1 : (uint64_t)count * UNIT / intervals;
     for (uint64_t before = UINT64_MAX; share > 1 && share < before - before / 64;) {
         before = share;
-        share = total_weight(sample, before) / (levels + 1);
+        share = total_weight(sample, before) / intervals;
     }
 
     uint32_t written = 0;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -67,6 +68,13 @@ static bool read_gzip(struct tm_source *source, void *bytes, size_t size, size_t
     return true;
 }
 
+static bool check_size(const struct tm_source *source, uint64_t size)
+{
+    return size <= TM_MAX_UNPACKED_BYTES ||
+           tm_data_refuse(source->error, "%s: it unpacks to more than the limit of %u GiB.", source->input.name,
+                          (unsigned)(TM_MAX_UNPACKED_BYTES >> 30));
+}
+
 bool tm_source_read(struct tm_source *source, void *bytes, size_t size, size_t *got)
 {
     for (*got = 0; *got < size;) {
@@ -82,9 +90,7 @@ bool tm_source_read(struct tm_source *source, void *bytes, size_t size, size_t *
         *got += count;
     }
     source->position += *got;
-    return source->position <= TM_MAX_UNPACKED_BYTES ||
-           tm_data_refuse(source->error, "%s: it unpacks to more than the limit of %u GiB.", source->input.name,
-                          (unsigned)(TM_MAX_UNPACKED_BYTES >> 30));
+    return check_size(source, source->position);
 }
 
 static bool start_again(struct tm_source *source)
@@ -151,7 +157,10 @@ static bool peek(struct tm_source *source, char magic[4])
 bool tm_source_open(struct tm_source *source, struct tm_input input, struct tm_role role, struct tm_data_error *error)
 {
     *source = (struct tm_source){.input = input, .error = error, .unpacked_fd = -1};
+    struct stat status;
     char magic[4];
+    if (fstat(input.fd, &status) == 0 && !check_size(source, (uint64_t)status.st_size))
+        return false;
     if (!peek(source, magic))
         return false;
     if (memcmp(magic, "\x1f\x8b", 2) == 0 && !(open_gzip(source) && peek(source, magic)))

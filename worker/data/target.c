@@ -230,14 +230,15 @@ static bool encode_labels(const struct tm_target *target, const struct tm_datase
     memset(words, 0, tm_target_words(target) * sizeof *words);
     for (uint32_t label = 0; label < target->outputs; label++) {
         const struct tm_cell cell = tm_dataset_target(dataset, label);
+        char spelling[TM_NUMBER_TEXT_BYTES];
         double number = -1;
         if (!tm_cell_number(cell, reader->decimal_comma, &number)) {
-            if (strcasecmp(cell.text, "true") == 0 || strcasecmp(cell.text, "yes") == 0)
+            const char *word = tm_cell_spelled(cell, spelling).text;
+            if (strcasecmp(word, "true") == 0 || strcasecmp(word, "yes") == 0)
                 number = 1;
-            else if (strcasecmp(cell.text, "false") == 0 || strcasecmp(cell.text, "no") == 0)
+            else if (strcasecmp(word, "false") == 0 || strcasecmp(word, "no") == 0)
                 number = 0;
         }
-        char spelling[TM_NUMBER_TEXT_BYTES];
         if (number != 0 && number != 1)
             return tm_reader_refuse(reader, reader->line, dataset->target_columns[label],
                                     "\"%.60s\" is not 0 or 1 (or true, false, yes or no), as one of several labels "

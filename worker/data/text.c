@@ -44,7 +44,7 @@ const char *tm_text_key(const char *text, struct tm_buffer *into)
     struct tm_cell value = {0};
     char spelling[TM_NUMBER_TEXT_BYTES];
     if ((tm_cell_number(cell, false, &value.number) || tm_cell_number(cell, true, &value.number)) &&
-        fabs(value.number) < 1e15 && !strpbrk(text, "$%(") && text[cell.length - 1] != '-')
+        fabs(value.number) < 1e15)
         text = tm_cell_spelled(value, spelling).text;
 
     char *key = fold(text, into);

@@ -39,6 +39,8 @@ static void bad_tables(void **state)
         {"x,y\n1,a\n2,caf\xe9\n", NULL, {0}, "line 3: this is not UTF-8 text. Name its encoding with --encoding"},
         {good, NULL, {.encoding = "klingon"}, "--encoding"},
         {good, NULL, {.target = "roms"}, "no column \"roms\" for --target. Did you mean \"rooms\"?"},
+        {"x,y,z\n1,0,1\n2,1,0\n", NULL, {.target = "y,Y"}, "--target names it twice"},
+        {"t,y\na,0\nb,1\n", "t\na, b\nb, a\n", {0}, "no column \"y\""},
         {good, NULL, {.ignore = "y"}, "it is the target"},
         {good, NULL, {.booleanize = "bits"}, "line 3, column \"rooms\": 2 is not a bit"},
         {good, NULL, {.booleanize = "adaptive"}, "needs images"},

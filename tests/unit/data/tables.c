@@ -156,6 +156,9 @@ static void each_format_and_task_gives_its_bits(void **state)
          {.text = "t", .max_features = 2},
          "01:0 10:1 01:0 10:1 "},
         {"x,y\n\xe9,a\n\xc9,a\nb,b\n", {.encoding = "latin1"}, "01:0 01:0 10:1 "},
+        {"x,y\n5%,a\n9%,b\nfree,a\nfree,b\n", {0}, "100:0 010:1 001:0 001:1 "},
+        {"0,1,2\n0.5,1,1\n1.5,1,0\n", {.target = "2"}, "0:1 1:0 "},
+        {"0,1,2\n1,1,0\n", {0}, "01:1 11:0 "},
         {"9,a\nx,y\n1,a\n2,b\n", {.skip_rows = 1}, "0:0 1:1 "},
         {"a,0,9,9,0\nb,9,0,0,0\n", {.target = "1", .shape = {1, 2, 2}}, "0110:0 1000:1 "},
     };
