@@ -53,7 +53,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 add_compile_definitions(_GNU_SOURCE TM_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 
-find_package(PkgConfig REQUIRED)
+include(packaging/needs.cmake)
 find_package(Threads REQUIRED)
 
 add_subdirectory(kernels)
@@ -63,6 +63,9 @@ add_subdirectory(client)
 add_subdirectory(worker)
 add_subdirectory(packaging)
 
+if(SKBUILD)
+    add_subdirectory(client/python)
+endif()
 if(BUILD_TESTING)
     add_subdirectory(tests)
 endif()

@@ -1,6 +1,7 @@
 """Fixtures for tests that drive the real programs. harness.py has the classes and samples.py the data."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -58,6 +59,20 @@ def shared_tmd():
 def shared_tmctl(shared_tmd, connect):
     """tmctl for `shared_tmd`, run in tmp_path. Leave no job running."""
     return connect(shared_tmd)
+
+
+@pytest.fixture(scope="module")
+def python_client(shared_tmd):
+    """Points the tmclient package, here and in child processes, at this build's library and at `shared_tmd`."""
+    library = harness.BUILD_DIR / "lib" / "libtmclient.so.1"
+    if b"__asan_init" in library.read_bytes():
+        pytest.skip("Python cannot load a library that was built with AddressSanitizer")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMCLIENT_LIBRARY", str(library))
+        patch.setenv("TMD_SOCKET", str(shared_tmd.socket))
+        patch.setenv("PYTHONPATH", str(harness.ROOT / "client" / "python"))
+        patch.setenv("PATH", str(harness.BIN_DIR), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="session")

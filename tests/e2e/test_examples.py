@@ -26,18 +26,17 @@ def commands(page):
     return "".join(match[1] for match in re.finditer(command, blocks(page, "console"), re.MULTILINE))
 
 
-@pytest.mark.docs
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda page: page.name
 )
-def test_examples_run(page, tmctl, public_data):
+def test_examples_run(page, tmd, tmp_path, public_data, python_client):
     if "/usr/share/datasets/fashion-mnist" in commands(page):
         public_data("fashion-mnist")
-    environment = tmctl.environment | {"PATH": f"{harness.BIN_DIR}{os.pathsep}{os.environ['PATH']}"}
+    environment = os.environ | {"TMD_SOCKET": str(tmd.socket)}
 
     for line in ["bash", "-exc", commands(page)], [sys.executable, "-c", blocks(page, "python")]:
         run = subprocess.run(
-            line, cwd=tmctl.folder, env=environment, capture_output=True, text=True, timeout=300, check=False
+            line, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300, check=False
         )
         assert run.returncode == 0, run.stderr[-4000:]
 

@@ -1,0 +1,84 @@
+"""Turns arrays, frames and sparse matrices into the files that the worker reads, and its answers back into arrays."""
+
+import csv
+import io
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from tmclient.errors import BadInputError
+
+_BLOCK_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class DataFile:
+    content: bytes
+    reading: dict[str, object] = field(default_factory=dict)  # options for every job that reads the file
+    fitting: dict[str, object] = field(default_factory=dict)  # and for the one that fits a booleanizer to it
+
+
+def is_frame(data: object) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "to_csv")
+
+
+def encode(data: Any) -> DataFile:
+    if is_frame(data):
+        return _encode_frame(data)
+    if scipy.sparse.issparse(data):
+        return _encode_sparse(data)
+    return DataFile(encode_array(data))
+
+
+def encode_array(array: NDArray[Any]) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, np.ascontiguousarray(array), allow_pickle=False)
+    return stream.getvalue()
+
+
+def encode_bits(array: NDArray[Any]) -> bytes:
+    """A byte for each value. Scripts hold their bits in 64-bit integers, so they are checked a block at a time."""
+    stream = io.BytesIO()
+    np.lib.format.write_array_header_1_0(stream, {"descr": "|u1", "fortran_order": False, "shape": array.shape})
+    rows = max(1, _BLOCK_BYTES // max(1, array[:1].nbytes))
+    for first in range(0, len(array), rows):
+        block = array[first : first + rows]
+        bits = block.astype(bool, order="C")
+        if not np.array_equal(bits, block):
+            row, *place = np.argwhere(bits != block)[0]
+            raise BadInputError(f"X must hold only 0 and 1, but row {first + row} has {block[(row, *place)]}")
+        stream.write(bits.data)
+    return stream.getvalue()
+
+
+def _encode_frame(frame: Any) -> DataFile:
+    # The reader passes over rows that hold nothing, so a missing or blank cell is spelled out.
+    spelled = frame.replace(r"^\s*$", "NA", regex=True).set_axis(list(map(str, frame.columns)), axis=1)
+    categories = [str(name) for name, kind in frame.dtypes.items() if kind.name == "category"]
+    return DataFile(
+        spelled.to_csv(index=False, na_rep="NA", lineterminator="\r\n").encode(),
+        reading={"header": True, "separator": "comma", "decimal": "point"},
+        fitting={"categorical": categories or None},
+    )
+
+
+def _encode_sparse(matrix: Any) -> DataFile:
+    """LIBSVM, with a label that nothing reads, so that a row of zeros is still a line."""
+    rows = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    rows.sum_duplicates()
+    stream = io.BytesIO()
+    for start, end in itertools.pairwise(rows.indptr.tolist()):
+        pairs = zip((rows.indices[start:end] + 1).tolist(), rows.data[start:end].tolist(), strict=True)
+        stream.write(b"0 %b\n" % (b" ".join([b"%d:%r" % pair for pair in pairs]) or b"1:0"))
+    return DataFile(stream.getvalue(), fitting={"features": rows.shape[1]})
+
+
+def decode_last_columns(table: bytes, count: int) -> NDArray[np.float64]:
+    """The numbers at the end of each row of predictions."""
+    stream = io.StringIO(table.decode(), newline="")
+    next(csv.reader(stream))
+    return np.loadtxt(stream, delimiter=",", quotechar='"', comments=None, usecols=range(-count, 0), ndmin=2)

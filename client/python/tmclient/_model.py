@@ -1,0 +1,80 @@
+"""A trained model, which is on the daemon, in memory, or both. It moves only when the other side needs it."""
+
+from __future__ import annotations
+
+import io
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tmclient import _files, errors
+from tmclient.client import Client, Handle, Job
+
+
+class Model:
+    """Holds no connection, so it can be pickled once its content is here."""
+
+    def __init__(self, content: bytes | None = None, handle: Handle | None = None) -> None:
+        self._content = content
+        self._handle = handle
+
+    def fetch(self, client: Client) -> bytes:
+        if self._content is None and self._handle:
+            self._content = client.download(self._handle)
+        return self.content
+
+    @property
+    def content(self) -> bytes:
+        assert self._content is not None, "fetch comes first"
+        return self._content
+
+    def _header(self) -> tuple[dict[str, Any], int]:
+        end = 8 + int.from_bytes(self.content[:8], "little")
+        return json.loads(self.content[8:end]), end
+
+    def metadata(self, key: str) -> Any:
+        """See docs/model-format.md."""
+        return json.loads(self._header()[0]["__metadata__"][key])
+
+    def automata(self) -> NDArray[np.uint8]:
+        header, start = self._header()
+        first, end = header["automata"]["data_offsets"]
+        return np.frombuffer(self.content, np.uint8, end - first, start + first).reshape(header["automata"]["shape"])
+
+    def submit(self, client: Client, kind: str, **arguments: Any) -> Job:
+        """Submits a job on this model, which is uploaded if this daemon never had it or has pruned it."""
+        if self._handle:
+            try:
+                return client.submit(kind, model=self._handle, **arguments)
+            except errors.NotFoundError:
+                if self._content is None:
+                    raise
+        self._handle = client.upload(self.content, "the model")
+        return client.submit(kind, model=self._handle, **arguments)
+
+    def ask(self, client: Client, kind: str, data: _files.DataFile | None = None, **options: Any) -> bytes:
+        """Runs a job for its output alone, and leaves nothing in the list of jobs unless it fails."""
+        if data:
+            options |= data.reading | {"data": client.upload(data.content, "X")}
+        job = self.submit(client, kind, **options)
+        job.attend(progress=False)
+        output = client.download(job.output())
+        job.remove()
+        return output
+
+    def clause_outputs(self, client: Client, data: _files.DataFile, **options: Any) -> NDArray[np.uint8]:
+        return np.asarray(np.load(io.BytesIO(self.ask(client, "predict", data, clause_outputs=True, **options))))
+
+
+def train(
+    client: Client, data: _files.DataFile, labels: NDArray[Any], start: Model | None, options: dict[str, Any]
+) -> Job:
+    """Submits the training of a new machine, or of `start` further."""
+    options = options | data.reading
+    options |= {"data": client.upload(data.content, "X"), "labels": client.upload(_files.encode_array(labels), "y")}
+    if start:
+        return start.submit(client, "train", **options)
+    options = data.fitting | options
+    return client.submit("train", **options)
