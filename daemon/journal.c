@@ -1,6 +1,6 @@
 /*
- * Rows hold protobuf messages, so a new fact about a job needs no migration. The database is locked for the life of the
- * process, which lets its write-ahead log do without shared memory, and so work on a network file system.
+ * Rows hold protobuf messages, so a new fact about a job needs no migration. The process has the database to
+ * itself, which lets its write-ahead log do without shared memory, and so work on a network file system.
  */
 #include "daemon/journal.h"
 
@@ -77,13 +77,15 @@ static bool prepare_statements(struct journal *journal)
     return true;
 }
 
-struct journal *journal_open(const char *path, char *why, size_t why_size)
+struct journal *journal_open(const char *path, bool lock, char *why, size_t why_size)
 {
     static const char settings[] = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL;"
                                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                                    "PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY";
     struct journal *journal = allocate(sizeof *journal);
-    bool opened = sqlite3_open(path, &journal->database) == SQLITE_OK && execute(journal, settings) == 0;
+    bool opened = sqlite3_open_v2(path, &journal->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
+                                  lock ? NULL : "unix-none") == SQLITE_OK &&
+                  execute(journal, settings) == 0;
     int64_t version = opened ? query_number(journal, "PRAGMA user_version") : -1;
     if (version > (int64_t)COUNT_OF(migrations))
         snprintf(why, why_size, "%s was written by a newer tmd: its schema is version %lld, and this one knows %zu",

@@ -11,8 +11,11 @@
 
 struct journal;
 
-/* Creates the database, or migrates an older one. On failure returns NULL with a sentence in `why`. */
-struct journal *journal_open(const char *path, char *why, size_t why_size);
+/*
+ * Creates the database, or migrates an older one. On failure returns NULL with a sentence in `why`. `lock` keeps other
+ * programs out, but needs locks that a network file system may lack; the state folder's own keeps out a second tmd.
+ */
+struct journal *journal_open(const char *path, bool lock, char *why, size_t why_size);
 void journal_close(struct journal *journal);
 
 /* Every commit survives the death of tmd. A durable one, and all before it, survives that of the machine too. */

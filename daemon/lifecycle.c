@@ -96,6 +96,34 @@ static void drop_checkpoints(struct service *service, struct job *job)
     job->checkpoint_bytes = 0;
 }
 
+/* Children may share a blob, so all let go before any is asked whether something else still holds it. */
+void job_drop_child_outputs(struct service *service, const struct job *parent)
+{
+    const struct jobs *jobs = &service->jobs;
+    size_t first = jobs_after(jobs, parent->id), count = 0;
+    struct handle *unused = allocate((jobs->count - first) * sizeof *unused);
+    for (size_t i = first; i < jobs->count; i++)
+        if (jobs->by_id[i]->parent == parent->id)
+            blob_unpin(jobs->by_id[i]->output);
+    for (size_t i = first; i < jobs->count; i++) {
+        struct job *child = jobs->by_id[i];
+        if (child->parent != parent->id || !child->output)
+            continue;
+        if (child->output->pins > 0) {
+            child->output->pins++;
+        } else {
+            unused[count++] = child->output->handle;
+            child->output = NULL;
+            record_job(service, child);
+        }
+    }
+    /* Not even a power cut may bring back a round whose outputs have gone. */
+    disk_in_journal(service->disk, count > 0, NULL, NULL, NULL);
+    while (count > 0)
+        spool_drop(&service->spool, spool_peek(parent->user, unused[--count].text));
+    free(unused);
+}
+
 static void close_books(struct service *service, struct job *job)
 {
     struct jobs *jobs = &service->jobs;
@@ -115,6 +143,8 @@ static void close_books(struct service *service, struct job *job)
       : job_state(job) == TM__JOB__STATE__FAILED ? &jobs->failed
                                                  : &jobs->cancelled) += 1;
     record_text(service, job, TM__EVENT__TYPE__DONE, NULL);
+    if (job->first_child)
+        job_drop_child_outputs(service, job);
     service->dispatch_due = true;
 }
 
@@ -122,7 +152,15 @@ void job_end(struct service *service, struct job *job)
 {
     close_books(service, job);
     struct job *parent = jobs_find(&service->jobs, job->parent);
-    if (!parent || parent->phase != PARENT || --parent->open_children > 0)
+    if (!parent || parent->phase != PARENT)
+        return;
+    Tm__Event note = event_of(TM__EVENT__TYPE__NOTE);
+    note.name = "child";
+    note.text = job->error;
+    note.json = job->json;
+    if (!parent->error)
+        record_event(service, parent, &note);
+    if (--parent->open_children > 0)
         return;
     if (parent->error)
         close_books(service, parent);

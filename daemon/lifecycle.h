@@ -23,6 +23,9 @@ void job_end(struct service *service, struct job *job);
 /* Fails or cancels a job in any phase, with its children. It may end later, and the first reason stands. */
 void job_abort(struct service *service, struct job *job, struct refusal reason);
 
+/* Deletes the outputs of its ended children, but for those that another job has as an input or an output. */
+void job_drop_child_outputs(struct service *service, const struct job *parent);
+
 /* Ended, told to its watchers, and not needed by a parent. */
 bool job_is_removable(const struct service *service, const struct job *job);
 

@@ -82,6 +82,7 @@ static void start_children(struct service *service, struct job *job, const Tm__R
     record_job(service, job);
     for (size_t i = 0; i < result->n_children; i++)
         job_create(service, job->user, result->children[i], job->id);
+    job_drop_child_outputs(service, job);
 }
 
 /* One output may take a user past the quota, so that work is not thrown away lightly; the next may not. */

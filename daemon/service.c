@@ -147,7 +147,7 @@ static bool open_state(struct service *service, char *why, size_t why_size)
         service->config.state_dir[0] = '\0';
     char path[CONFIG_TEXT + 16];
     snprintf(path, sizeof path, "%s/jobs.db", service->config.state_dir);
-    if (!(service->journal = journal_open(path, why, why_size)))
+    if (!(service->journal = journal_open(path, !service->config.private, why, why_size)))
         return false;
     service->disk = service->spool.disk = disk_start(&service->loop, service->journal);
     cache_init(&service->cache, &service->spool, service->config.cache_bytes);
@@ -181,7 +181,7 @@ static int start(struct service *service)
         return report_failure(config->socket, status);
 
     int exit_status = EXIT_FAILURE;
-    if ((status = store_enter(config->state_dir)) < 0)
+    if ((status = store_enter(config->state_dir, config->private)) < 0)
         exit_status = report_failure(config->state_dir, status);
     else if (!open_state(service, why, sizeof why))
         log_line("%s", why);

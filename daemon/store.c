@@ -81,7 +81,7 @@ int store_empty_scratch(void)
     return visit_folder("scratch", remove_scratch, NULL);
 }
 
-int store_enter(const char *folder)
+int store_enter(const char *folder, bool lock_optional)
 {
     static const char *const parts[] = {"spool", "checkpoints", "scratch"};
     int status = store_make_folders(folder, 0700);
@@ -89,6 +89,8 @@ int store_enter(const char *folder)
         status = checked(chdir(folder));
     if (status == 0)
         status = store_lock("lock");
+    if (lock_optional && (status == -ENOSYS || status == -ENOLCK || status == -EOPNOTSUPP))
+        status = 0;
     for (size_t i = 0; i < sizeof parts / sizeof *parts && status == 0; i++)
         status = store_make_folders(parts[i], 0700);
     return status < 0 ? status : store_empty_scratch();

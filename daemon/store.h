@@ -27,8 +27,9 @@ struct path {
 /* Takes a lock that lasts as long as the process, or returns -EWOULDBLOCK if another keeps it. */
 int store_lock(const char *path);
 
-/* Makes the folder if need be, locks it, moves into it and empties scratch/. */
-int store_enter(const char *folder);
+/* Makes the folder if need be, locks it, moves into it and empties scratch/. Some cluster file systems have no locks.
+ */
+int store_enter(const char *folder, bool lock_optional);
 
 int store_empty_scratch(void);
 

@@ -19,6 +19,12 @@ add_subdirectory(stand-ins)
 add_subdirectory(unit/kernels)
 add_subdirectory(fuzz)
 
+# The schema, for the tests that speak the protocol with Python's protobuf.
+add_custom_command(OUTPUT tmd.descriptors DEPENDS ../proto/tmd.proto VERBATIM
+    COMMAND ${PROTOC_C} -I ${PROJECT_SOURCE_DIR}/proto --descriptor_set_out=tmd.descriptors tmd.proto)
+add_custom_target(descriptors DEPENDS tmd.descriptors)
+add_dependencies(tmd descriptors)
+
 add_test(NAME end-to-end COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-pytest.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(end-to-end PROPERTIES
     ENVIRONMENT TM_BUILD_DIR=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77 LABELS python TIMEOUT 1800)

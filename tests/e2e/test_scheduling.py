@@ -210,6 +210,9 @@ def test_family_survives_a_restart_and_a_failed_child():
             rig.order(parent + child, "finish")
         assert client.download(client.wait(parent).output.handle) == b"%d" % (parent + 4)
         assert [job.parent for job in client.jobs()] == [0] + [parent] * 4
+        assert [note.text for note in client.events(parent, "NOTE")] == ["the card said no", "", "", ""]
+        assert [job.id for job in client.jobs() if job.HasField("output")] == [parent, parent + 4]
+        assert client.status().spool_bytes == 1
         client.call(remove={"job": parent})
         assert not client.jobs()
 

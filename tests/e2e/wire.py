@@ -3,11 +3,8 @@
 import contextlib
 import functools
 import os
-import shutil
 import socket
 import struct
-import subprocess
-import tempfile
 
 import pytest
 
@@ -31,13 +28,10 @@ def message_class(name):
 def _schema():
     from google.protobuf import descriptor_pb2, descriptor_pool
 
-    compiler = shutil.which("protoc") or shutil.which("protoc-c") or pytest.skip("needs protoc")
-    with tempfile.NamedTemporaryFile() as output:
-        line = [compiler, f"--descriptor_set_out={output.name}", "tmd.proto"]
-        subprocess.run(line, cwd=harness.ROOT / "proto", check=True)
-        pool = descriptor_pool.DescriptorPool()
-        pool.Add(descriptor_pb2.FileDescriptorSet.FromString(output.read()).file[0])
-        return pool
+    compiled = (harness.BUILD_DIR / "tests" / "tmd.descriptors").read_bytes()  # protoc's output for tmd.proto
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(descriptor_pb2.FileDescriptorSet.FromString(compiled).file[0])
+    return pool
 
 
 def name_of(message, field):
