@@ -1,6 +1,9 @@
 """The real tmd on pretended cards, with jobs that do as they are told. tests/stand-ins/ has the two stand-ins."""
 
 import shutil
+import subprocess
+
+import pytest
 
 import harness
 import wire
@@ -48,3 +51,13 @@ class Rig(harness.Daemon):
 
     def connect(self, *arguments, **options):
         return wire.Client(self, *arguments, **options)
+
+
+def give_small_disk(daemon):
+    """Before it starts: puts its state folder on 2 MiB, in a mount namespace that ends with it."""
+    daemon.state_dir.mkdir()
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m none "$0" && exec "$@"', daemon.state_dir]
+    if subprocess.run([*mount, "true"], capture_output=True, check=False).returncode:
+        shutil.rmtree(daemon.folder)
+        pytest.skip("needs a mount namespace, for a small disk")
+    daemon.arguments = mount + daemon.arguments

@@ -13,7 +13,7 @@ import pytest
 
 import harness
 from harness import is_running, wait_for
-from rig import Rig
+from rig import Rig, give_small_disk
 from wire import CHUNK, name_of, refused
 
 PACKAGING = harness.ROOT / "packaging"
@@ -166,12 +166,7 @@ def test_pruning_spares_what_is_in_use(rule):
 
 def test_full_disk_fails_that_upload_and_nothing_else():
     rig = Rig()
-    rig.state_dir.mkdir()
-    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m none "$0" && exec "$@"', rig.state_dir]
-    if subprocess.run([*mount, "true"], capture_output=True, check=False).returncode:
-        rig.close()
-        pytest.skip("needs a mount namespace, for a small disk")
-    rig.arguments = mount + rig.arguments
+    give_small_disk(rig)
     with rig:
         client = rig.connect()
         job = client.submit()
