@@ -7,6 +7,7 @@ host, GPU  the worker's peak memory, the latter without the CUDA context
 accuracy   on the test set, the mean of the last 5 epochs
 
 `recovery` injects an illegal address into the mnist workload and times the way back.
+--peers also runs other Tsetlin libraries, on the same rows for the same epochs: see peers.py.
 `./dev bench NAME` runs tests/bench/NAME.py, where there is such a file.
 """
 
@@ -15,6 +16,7 @@ import json
 import shlex
 import statistics
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -38,7 +40,7 @@ COLUMNS = [
 
 
 def print_row(name, device, cells):
-    print(f"{name:<26}{device:<8}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
+    print(f"{name:<40}{device:<8}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
 
 
 def print_figures(figures):
@@ -46,18 +48,17 @@ def print_figures(figures):
     print_row(figures["name"], figures["device"], cells)
 
 
-def train_arguments(workload, settings, epochs):
+def train_arguments(workload, files, epochs, settings):
     threads = ["--threads", settings.threads] if settings.threads else []
     words = workload.options.split()
     options = dict(zip(words[::2], words[1::2], strict=True))
     extra = shlex.split(settings.options)
     kept = [word for option in options.items() if option[0] not in extra for word in option]
-    return [*workload.files(), *kept, *extra, "--epochs", epochs, "--device", settings.device, *threads]
+    return [*files, *kept, *extra, "--epochs", epochs, "--device", settings.device, *threads]
 
 
-def measure(name, settings):
-    workload = WORKLOADS[name]
-    arguments = train_arguments(workload, settings, settings.epochs or workload.epochs)
+def measure(name, files, epochs, settings):
+    arguments = train_arguments(WORKLOADS[name], files, epochs, settings)
     with harness.Daemon() as tmd:
         started = time.perf_counter()
         result = tmd.client(tmd.folder)("train", *arguments, "-o", "model.tm", timeout=AN_HOUR)
@@ -76,7 +77,7 @@ def measure(name, settings):
 
 def measure_recovery(settings):
     """Times the events as a client sees them. The epoch before the crash ends before the bad store is made."""
-    arguments = train_arguments(WORKLOADS["mnist"], settings, epochs=3)
+    arguments = train_arguments(WORKLOADS["mnist"], WORKLOADS["mnist"].files(), 3, settings)
     with harness.Daemon() as tmd:
         tmctl = tmd.client(tmd.folder)
         command = tmctl.start("train", *arguments, "--inject", "illegal-address@2", "-o", "model.tm")
@@ -91,6 +92,35 @@ def measure_recovery(settings):
     return {"name": "recovery", "device": device, "after_error": after_error, "after_epoch_began": after_epoch}
 
 
+def compare(name, settings):
+    """The peers take seconds or minutes for an epoch, so both sides run few. The last one's accuracy counts."""
+    import peers  # only a comparison needs NumPy
+
+    workload = WORKLOADS[name]
+    if not peers.can_run(workload):
+        print(f"{name}: skipped, the peers are compared on classic machines for images")
+        return
+    on_cpu = settings.device == "cpu"
+    epochs = settings.epochs or (1 if on_cpu else 3)
+    problem = peers.Problem(workload, settings.rows or (2000 if on_cpu and workload.option("--patch") else None))
+    with tempfile.TemporaryDirectory() as folder:
+        ours = measure(name, problem.write(Path(folder)), epochs, settings)
+    ours |= {"name": f"{name}, {len(problem.y_train)} rows", "accuracy": ours["history"][-1][1]}
+    print_figures(ours)
+    yield ours
+    for peer, runs in peers.run_all(problem, epochs, ours["device"]):
+        for figures in runs:
+            print_figures(figures)
+            yield figures
+        if runs:
+            best = peers.best_of(runs)
+            print(
+                f"  {best['epoch_seconds'] / ours['epoch_seconds']:.0f} times as fast as{best['name'][1:]}", flush=True
+            )
+        else:
+            print(f"  {peer} is not installed")
+
+
 def parse_arguments():
     parser = argparse.ArgumentParser(
         prog="./dev bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -101,12 +131,17 @@ def parse_arguments():
     parser.add_argument("--threads", type=int, help="CPU threads")
     parser.add_argument("--epochs", type=int, help="in place of each workload's own")
     parser.add_argument("--options", default="", help="more options of tmctl train, as in --options='--batch 64'")
+    parser.add_argument("--peers", action="store_true", help="compare with other libraries on this card or one core")
+    parser.add_argument("--rows", type=int, help="with --peers, train both sides on only the first so many rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here, as JSON Lines")
     settings = parser.parse_args()
     for name in set(settings.names) - set(names):
         parser.error(f"no workload {name!r}; there are {', '.join(names)}")
 
     settings.device = settings.device or ("gpu" if harness.has_gpu() else "cpu")
+    if settings.peers:
+        settings.names = settings.names or ["mnist", "mnist-conv"]
+        settings.threads = 1
     if not settings.names and settings.device == "cpu":
         print("On the CPU the default is a short run; name workloads to run them whole.", file=sys.stderr)
         settings.names = ["mnist", "mnist-conv", "mnist-fuzzy", "recovery"]
@@ -122,8 +157,10 @@ def run(name, settings):
         print(f"{name}: skipped, there is no {harness.DATA_DIR / workload.data}; set TM_DATA_DIR")
     elif name == "recovery":
         yield measure_recovery(settings)
+    elif settings.peers:
+        yield from compare(name, settings)
     else:
-        figures = measure(name, settings)
+        figures = measure(name, workload.files(), settings.epochs or workload.epochs, settings)
         print_figures(figures)
         yield figures
 

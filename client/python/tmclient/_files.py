@@ -18,8 +18,8 @@ _BLOCK_BYTES = 256 << 10
 @dataclass(frozen=True)
 class DataFile:
     content: bytes
-    reading: dict[str, object] = field(default_factory=dict)  # options for every job that reads the file
-    fitting: dict[str, object] = field(default_factory=dict)  # and for the one that fits a booleanizer to it
+    reading: dict[str, Any] = field(default_factory=dict)  # options for every job that reads the file
+    fitting: dict[str, Any] = field(default_factory=dict)  # and for the one that fits a booleanizer to it
 
 
 def is_frame(data: object) -> bool:

@@ -1,0 +1,156 @@
+"""Other Tsetlin libraries, as released, for `./dev bench --peers`.
+
+Each gets the workload's machine and the same bits, already in its memory. Where a library has a choice that trades
+speed for accuracy, every setting is run, and the fastest that keeps the library's accuracy stands for it.
+"""
+
+import gzip
+import importlib.metadata
+import statistics
+import time
+
+import numpy as np
+
+import samples
+
+# A setting keeps a library's accuracy if it is within this of the best setting's.
+ACCURACY_SLACK = 0.005
+
+
+def read_idx(path):
+    content = gzip.decompress(path.read_bytes())
+    shape = np.frombuffer(content, ">u4", content[3], 4)
+    return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+
+
+def booleanize(images, method):
+    if method != "adaptive":
+        return images > float(method.removeprefix("threshold:"))
+    from scipy.ndimage import gaussian_filter
+
+    return images > gaussian_filter(images.astype(float), sigma=(0, 2, 2), truncate=2.5, mode="nearest") - 2
+
+
+def can_run(workload):
+    return workload.option("--booleanize") and not workload.option("--machine")
+
+
+class Problem:
+    """A workload as arrays and numbers, with only the first `rows` of its training rows."""
+
+    def __init__(self, workload, rows):
+        self.files = workload.files()
+        images, labels, test_images, test_labels = map(read_idx, self.files[::2])
+        self.images, self.y_train = images[:rows], labels[:rows]
+        # A peer on the CPU needs minutes for a whole test set, so a part of the rows is tested on a part.
+        self.test_images, self.y_test = (array[: rows and rows // 4] for array in (test_images, test_labels))
+        self.patch = tuple(map(int, workload.option("--patch").split("x"))) if workload.option("--patch") else None
+        self.x_train, self.x_test = (
+            booleanize(x, workload.option("--booleanize")).reshape(x.shape if self.patch else (len(x), -1))
+            for x in (self.images, self.test_images)
+        )
+        self.machine = int(workload.option("--clauses")), int(workload.option("-T")), float(workload.option("-s"))
+        self.max_weight = int(workload.option("--max-weight"))
+
+    def write(self, folder):
+        """The same rows as files, and the arguments of tmctl that name them."""
+        arguments = list(self.files)
+        arrays = self.images, self.y_train, self.test_images, self.y_test
+        arguments[::2] = [samples.write_idx(folder / f"{n}.idx", array) for n, array in enumerate(arrays)]
+        return arguments
+
+
+def fit_and_predict(machine, problem):
+    x_train, y_train, x_test = (array.astype(np.uint32) for array in (problem.x_train, problem.y_train, problem.x_test))
+    return lambda: machine.fit(x_train, y_train, epochs=1, incremental=True), lambda: machine.predict(x_test)
+
+
+def py_tsetlin_machine(problem):
+    """Its weights have no upper limit. Its clause index is off, since it slows the first epochs down."""
+    from pyTsetlinMachine import tm
+
+    if problem.patch:
+        machine = tm.MultiClassConvolutionalTsetlinMachine2D(*problem.machine, problem.patch, weighted_clauses=True)
+    else:
+        machine = tm.MultiClassTsetlinMachine(*problem.machine, weighted_clauses=True, indexed=False)
+    yield "", *fit_and_predict(machine, problem)
+
+
+def py_tsetlin_machine_cuda(problem):
+    from PyTsetlinMachineCUDA import tm
+
+    kind = tm.MultiClassConvolutionalTsetlinMachine2D if problem.patch else tm.MultiClassTsetlinMachine
+    machine = kind(*problem.machine, *[problem.patch] * bool(problem.patch), max_weight=problem.max_weight)
+    yield "", *fit_and_predict(machine, problem)
+
+
+def torchtsetlin(problem, device="cuda"):
+    import torch
+    import torchtsetlin as tt
+
+    x_train, x_test = (torch.as_tensor(x, device=device) for x in (problem.x_train, problem.x_test))
+    y_train = torch.as_tensor(problem.y_train.astype(np.int64), device=device)
+    shared = int(problem.y_train.max()) + 1, *problem.machine
+    weights = {"weighted": True, "max_weight": problem.max_weight}
+    if problem.patch:
+        x_train, x_test = x_train[:, None], x_test[:, None]
+
+    def start(batch):
+        if problem.patch:
+            shape = tuple(x_train.shape[1:])
+            model = tt.ConvTsetlinMachine(*shared, patch_size=problem.patch, input_shape=shape, **weights).to(device)
+        else:
+            model = tt.TsetlinMachine(x_train.shape[1], *shared, **weights).to(device)
+
+        def train():
+            model.train()
+            for rows in torch.randperm(len(x_train), device=device).split(batch):
+                model.update(x_train[rows], y_train[rows])
+            model.weights.cpu()  # waits for the device
+
+        def predict():
+            model.eval()
+            return torch.cat([model(x).argmax(dim=1) for x in x_test.split(1000)]).cpu().numpy()
+
+        return f" batch {batch}", train, predict
+
+    return map(start, (16, 64, 256) if problem.patch else (100, 250, 500, 1000))
+
+
+PEERS = {
+    "cpu": {"pyTsetlinMachine": py_tsetlin_machine},
+    "gpu": {"torchtsetlin": torchtsetlin, "PyTsetlinMachineCUDA": py_tsetlin_machine_cuda},
+}
+
+
+def timed(function):
+    started = time.perf_counter()
+    result = function()
+    return time.perf_counter() - started, result
+
+
+def measure(train, predict, problem, epochs):
+    epoch_seconds = statistics.median(timed(train)[0] for _ in range(epochs))
+    predict_seconds, predictions = timed(predict)
+    accuracy = float(np.mean(predictions == problem.y_test))
+    return {"epochs": epochs, "epoch_seconds": epoch_seconds, "predict_seconds": predict_seconds, "accuracy": accuracy}
+
+
+def run_all(problem, epochs, device):
+    """Yields each peer's name and the figures of its settings, of which there are none if it is not installed."""
+    for peer, settings in PEERS[device[:3]].items():
+        try:
+            name = f"  {peer} {importlib.metadata.version(peer)}"
+        except importlib.metadata.PackageNotFoundError:
+            yield peer, []
+            continue
+        runs = [
+            {"name": name + setting, "device": device} | measure(train, predict, problem, epochs)
+            for setting, train, predict in settings(problem)
+        ]
+        yield peer, runs
+
+
+def best_of(runs):
+    floor = max(run["accuracy"] for run in runs) - ACCURACY_SLACK
+    return min((run for run in runs if run["accuracy"] >= floor), key=lambda run: run["epoch_seconds"])
