@@ -81,7 +81,8 @@ struct journal *journal_open(const char *path, bool lock, char *why, size_t why_
 {
     static const char settings[] = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL;"
                                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                                   "PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY";
+                                   "PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY;"
+                                   "PRAGMA cache_size = 64";
     struct journal *journal = allocate(sizeof *journal);
     bool opened = sqlite3_open_v2(path, &journal->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
                                   lock ? NULL : "unix-none") == SQLITE_OK &&

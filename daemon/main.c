@@ -3,6 +3,7 @@
 
 #include <getopt.h>
 #include <limits.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -122,6 +123,8 @@ static void prepare_process(void)
     uv_disable_stdio_inheritance();
     /* The default of four threads could all be waiting on large uploads. */
     setenv("UV_THREADPOOL_SIZE", "16", false);
+    /* Its threads allocate little, and an arena for each would only keep more memory. */
+    mallopt(M_ARENA_MAX, 1);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

@@ -10,6 +10,7 @@
 #include "daemon/record.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -95,6 +96,8 @@ static void on_tick(uv_timer_t *timer)
         service->tidied_at = now;
         record_retry_failed(service);
         prune(service);
+        if (service->workers.count == 0)
+            malloc_trim(0);
     }
     if (tidy || service->jobs.open > 0)
         devices_survey(&service->devices);

@@ -162,15 +162,16 @@ struct adoption {
 /* Read, not mapped: the worker that wrote the file could still shorten it. */
 static int hash_file(int file, struct handle *handle)
 {
-    uint8_t buffer[65536];
+    uint8_t *buffer = must(malloc(TM_MAX_CHUNK));
     XXH3_state_t *state = must(XXH3_createState());
     XXH3_128bits_reset(state);
     ssize_t size;
-    for (off_t offset = 0; (size = pread(file, buffer, sizeof buffer, offset)) > 0; offset += size)
+    for (off_t offset = 0; (size = pread(file, buffer, TM_MAX_CHUNK, offset)) > 0; offset += size)
         XXH3_128bits_update(state, buffer, (size_t)size);
     int status = size < 0 ? -errno : 0;
     *handle = handle_of(XXH3_128bits_digest(state));
     XXH3_freeState(state);
+    free(buffer);
     return status;
 }
 

@@ -63,9 +63,8 @@ def report(name, action, count):
         action()
         times.append((time.perf_counter() - start) * 1e3)
         time.sleep(0.005)
-    print(
-        f"{name}: median {statistics.median(times):.2f} ms, 99th percentile {statistics.quantiles(times, n=100)[98]:.2f} ms"
-    )
+    percentiles = statistics.quantiles(times, n=100)
+    print(f"{name}: median {percentiles[49]:.2f} ms, 99th percentile {percentiles[98]:.2f} ms")
 
 
 def main():

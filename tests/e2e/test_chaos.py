@@ -1,5 +1,6 @@
 """Four users' jobs, while tmd and its workers are killed at random. TM_CHAOS_JOBS=200 runs the long form."""
 
+import collections
 import contextlib
 import os
 import random
@@ -101,7 +102,5 @@ def test_no_job_is_lost_failed_doubled_or_changed(start_tmd, xor):
         assert seen == client.events(job) and [event.number for event in seen] == list(range(1, len(seen) + 1))
         assert [event.epoch for event in seen if name_of(event, "type") == "EPOCH"] == list(range(1, EPOCHS + 1))
         causes += [event.cause for event in seen if name_of(event, "type") == "RESTART"]
-    print(
-        f"{JOBS} jobs, {causes.count('SIGKILL')} restarts after a worker's death, {causes.count('tmd-restart')} after tmd's"
-    )
+    print(f"{JOBS} jobs, restarted after: {collections.Counter(causes)}")
     assert causes
