@@ -130,6 +130,9 @@ static json_t *grid_to_json(const struct tm_encoder *encoder)
 
 static json_t *column_to_json(const struct tm_encoder *encoder, const struct tm_column *column)
 {
+    /* Most of a sparse file's million columns may be unused. */
+    if (column->kind == TM_COLUMN_UNUSED && !encoder->named)
+        return json_null();
     json_t *json = json_pack("{ss ss}", "name", column->name, "kind", tm_column_kind_names[column->kind]);
     if (column->kind == TM_COLUMN_UNUSED || column->kind == TM_COLUMN_BIT)
         return json;

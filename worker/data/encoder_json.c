@@ -4,6 +4,7 @@
 #include "worker/data/limits.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -149,7 +150,8 @@ static bool read_texts(struct tm_encoder *encoder, uint32_t number, const json_t
 static bool read_column(struct tm_encoder *encoder, uint32_t number, const json_t *json, struct tm_data_error *error)
 {
     struct tm_column *column = &encoder->columns[number];
-    const int kind = FIND_NAME(tm_column_kind_names, json_object_get(json, "kind"));
+    const int kind =
+        json_is_null(json) ? TM_COLUMN_UNUSED : FIND_NAME(tm_column_kind_names, json_object_get(json, "kind"));
     if (kind < 0)
         return invalid(error, "list of columns");
     column->kind = (enum tm_column_kind)kind;
@@ -181,7 +183,10 @@ static bool read_table(struct tm_encoder *encoder, const json_t *json, struct tm
         return tm_data_no_memory(error);
     encoder->column_count = (uint32_t)count;
     for (uint32_t i = 0; i < count; i++) {
-        const char *name = json_string_value(json_object_get(json_array_get(columns, i), "name"));
+        char position[16];
+        snprintf(position, sizeof position, "%u", (unsigned)(i + encoder->first_index));
+        const json_t *column = json_array_get(columns, i);
+        const char *name = json_is_null(column) ? position : json_string_value(json_object_get(column, "name"));
         if (!name)
             return invalid(error, "list of columns");
         if (!(encoder->columns[i].name = strdup(name)))

@@ -1,6 +1,8 @@
 /* Profiles every column in one pass and gives each a kind, by general rules. */
 #include "worker/data/fit_table.h"
 
+#include "worker/data/summary.h"
+
 #include <stdio.h>
 #include <strings.h>
 
@@ -111,7 +113,8 @@ static bool is_numeric_identifier(const struct tm_fitting *fitting, uint32_t col
 enum tm_column_kind tm_leave_out(struct tm_fitting *fitting, uint32_t column, const char *why, const char *remedy)
 {
     const char *name = fitting->encoder->columns[column].name;
-    json_object_set_new(fitting->notes, name, json_string(why));
+    if (column < TM_MAX_LISTED_COLUMNS)
+        json_object_set_new(fitting->notes, name, json_string(why));
     if (remedy && fitting->dataset->examples->form == TM_FORM_CELLS)
         tm_data_warn(fitting->dataset->warnings, "%s, column \"%.60s\": it is %s, and is not used.%s",
                      fitting->dataset->examples->source.input.name, name, why, remedy);

@@ -5,8 +5,6 @@
 
 #include <inttypes.h>
 
-enum { MAX_LISTED_COLUMNS = 2000 };
-
 static json_t *describe_column(const struct tm_encoder *encoder, const struct tm_column *column, const json_t *notes)
 {
     if (column->kind == TM_COLUMN_UNUSED) {
@@ -52,7 +50,7 @@ json_t *tm_summarize(const struct tm_encoder *encoder, const char *format, const
               add_line(list, "all values", encoder->height > 1 ? "image" : "row",
                        encoder->height * encoder->width * encoder->channels, describe_grid(&encoder->grid));
     uint32_t listed = 0, bits = 0;
-    for (; ok && listed < encoder->column_count && listed < MAX_LISTED_COLUMNS; listed++) {
+    for (; ok && listed < encoder->column_count && listed < TM_MAX_LISTED_COLUMNS; listed++) {
         const struct tm_column *column = &encoder->columns[listed];
         ok = add_line(list, column->name, tm_column_kind_names[column->kind], column->bit_count,
                       describe_column(encoder, column, notes));

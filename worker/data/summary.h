@@ -4,6 +4,8 @@
 
 #include "worker/data/prepare.h"
 
+enum { TM_MAX_LISTED_COLUMNS = 2000 };
+
 /* The `reading` of prepared.h, or NULL without memory. `notes` is what tm_fit wrote. */
 json_t *tm_summarize(const struct tm_encoder *encoder, const char *format, const json_t *notes);
 
