@@ -33,6 +33,9 @@ TM_INLINE void move_automata(const struct cpu *cpu, struct pupil *pupil, enum mo
         lanes planes[TM_PLANES];
         UNROLLED
         for (size_t plane = 0; plane < LOW_PLANES; plane++)
+            __builtin_prefetch(low_planes + (size_t)pitch * LOW_PLANES + plane * LANES, 1, 2);
+        UNROLLED
+        for (size_t plane = 0; plane < LOW_PLANES; plane++)
             planes[plane] = load(low_planes + plane * LANES);
         const lanes before = planes[TM_INCLUDE_PLANE] = load(pupil->includes + word);
 

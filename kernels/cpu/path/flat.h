@@ -4,7 +4,10 @@
 
 #include "kernels/cpu/path/views.h"
 
-enum { COLUMN_GROUP = 8 }; /* vectors of examples whose misses are kept in registers */
+enum {
+    COLUMN_GROUP = 8,  /* vectors of examples whose misses are kept in registers */
+    WORDS_AHEAD = 128, /* clauses are read too slowly for the processor to see a stream in them */
+};
 
 /* Which examples of a tile a clause fires on. A fuzzy clause's outputs are in the worker's `values`. */
 struct firing {
@@ -40,14 +43,15 @@ TM_INLINE uint32_t flat_output(const struct cpu *cpu, const uint32_t *includes, 
 
 /* Evaluates the clause on `vectors` vectors of the columns, from example `first` on. */
 TM_INLINE void fire_columns(struct worker *worker, const uint32_t *includes, size_t pitch, uint32_t first,
-                            uint32_t vectors, bool fuzzy, struct firing *firing)
+                            uint32_t vectors, bool negated, bool fuzzy, struct firing *firing)
 {
     const struct tm_rule *rule = &worker->cpu->rule;
-    const bool negated = rule->machine.negated;
+
     const uint32_t *column = worker->columns + first, *end = includes + rule->clause_words;
     lanes misses[COLUMN_GROUP] = {0};
     for (; includes < end; includes += 1 + negated, column += pitch) {
-        const lanes plain = everywhere(includes[0]), negations = everywhere(includes[negated]) & -(uint32_t)negated;
+        __builtin_prefetch(includes + WORDS_AHEAD);
+        const lanes plain = everywhere(includes[0]), negations = negated ? everywhere(includes[1]) : (lanes){0};
         UNROLLED
         for (size_t n = 0; n < vectors; n++) {
             const lanes features = load(column + n * LANES);
@@ -69,11 +73,15 @@ TM_INLINE void fire_columns(struct worker *worker, const uint32_t *includes, siz
 /* `vectors` is a constant power of two, so that all of this unrolls. */
 TM_INLINE struct firing fire_flat(struct worker *worker, const uint32_t *includes, uint32_t vectors, bool fuzzy)
 {
+    const uint32_t group = smaller(vectors, COLUMN_GROUP);
     struct firing firing = {0};
     UNROLLED
-    for (uint32_t first = 0; first < vectors; first += COLUMN_GROUP)
-        fire_columns(worker, includes, (size_t)vectors * LANES, first * LANES, smaller(vectors, COLUMN_GROUP), fuzzy,
-                     &firing);
+    for (uint32_t first = 0; first < vectors * LANES; first += group * LANES) {
+        if (worker->cpu->rule.machine.negated)
+            fire_columns(worker, includes, (size_t)vectors * LANES, first, group, true, fuzzy, &firing);
+        else
+            fire_columns(worker, includes, (size_t)vectors * LANES, first, group, false, fuzzy, &firing);
+    }
     return firing;
 }
 

@@ -132,13 +132,13 @@ TM_INLINE lanes only(uint32_t bits, lanes vector)
 #endif
 }
 
-/* `sum | (a & ~c) | (b & c)`. Left to itself, the compiler spends an instruction more on this. */
+/* `sum | (a & ~c) | (b & c)`. Even from intrinsics, GCC 12 makes twice as many instructions of this. */
 TM_INLINE lanes or_selected(lanes sum, lanes a, lanes b, lanes c)
 {
 #if defined(TM_PATH_AVX512)
-    enum { FIRST = 0xf0, SECOND = 0xcc, THIRD = 0xaa };
-    const __m512i half = _mm512_ternarylogic_epi32((__m512i)sum, (__m512i)a, (__m512i)c, FIRST | (SECOND & ~THIRD));
-    return (lanes)_mm512_ternarylogic_epi32(half, (__m512i)b, (__m512i)c, FIRST | (SECOND & THIRD));
+    __asm__("vpternlogd $0xf4, %2, %1, %0" : "+v"(sum) : "v"(a), "v"(c));
+    __asm__("vpternlogd $0xf8, %2, %1, %0" : "+v"(sum) : "v"(b), "v"(c));
+    return sum;
 #else
     return sum | (a & ~c) | (b & c);
 #endif
