@@ -43,7 +43,7 @@ static uint32_t choose_clauses(const struct tm_machine *machine, uint32_t rows)
     const bool two_lessons = machine->task == TM_CLASSIFY && machine->kind != TM_FUZZY;
     const double lessons = (double)rows * (two_lessons ? 2 : machine->outputs), literals = 2 * features_of(machine);
     const double banks = machine->kind == TM_COALESCED ? 1 : machine->outputs;
-    double usual = machine->task == TM_REGRESS ? 4000 : fmin(1000, 10000.0 / machine->outputs);
+    double usual = machine->task == TM_REGRESS ? 4000 : within(10000.0 / machine->outputs, 100, 1000);
     if (machine->kind == TM_COALESCED)
         usual = within(200.0 * machine->outputs, 2000, 10000);
     if (machine->kind == TM_FUZZY)
