@@ -8,8 +8,9 @@ from pathlib import Path
 
 sys.path += [str(Path(__file__).resolve().parents[2] / folder) for folder in ("tests/e2e", "client/python")]
 
-import harness
 import numpy as np
+
+import harness
 import peers
 from tmclient.compat import MultiClassTsetlinMachine
 from workloads import WORKLOADS

@@ -170,7 +170,8 @@ class _TsetlinEstimator(BaseEstimator):
 
     def explain(self, X: Any, row: int = 0, *, top: int | None = None) -> dict[str, Any]:
         """Why row `row` of X, counted from 0, gets its prediction, as `tmctl explain --json` tells it."""
-        return dict(json.loads(self._ask("explain", _safe_indexing(X, [row]), row=1, json=True, top=top)))
+        line = self._ask("explain", _safe_indexing(X, [row]), row=1, json=True, top=top)
+        return dict(json.loads(line), row=row)
 
     def save(self, path: PathLike) -> None:
         """Writes a model file, which tmctl reads too. The file is never seen half written."""

@@ -166,3 +166,24 @@ def test_a_failed_fit_leaves_no_stale_model(xor):
 
     with pytest.raises(ValueError, match="not fitted"):
         model.predict(xor.x_test)
+
+
+def test_rules_speak_of_the_frames_columns(orders):
+    frame, y = orders
+    model = TsetlinClassifier(**SMALL).fit(frame, y)
+
+    rules = model.rules(frame, y, label="late")
+
+    assert {rule["class"] for rule in rules} == {"late"}
+    assert any("weight, kg" in rule["text"] and rule["covers"] > 0.1 and rule["right"] > 0.9 for rule in rules)
+    assert "covers" not in model.rules()[0]
+
+
+def test_explanation_accounts_for_the_prediction(orders):
+    frame, y = orders
+    model = TsetlinClassifier(**SMALL).fit(frame, y)
+
+    explanation = model.explain(frame, row=7)
+
+    assert explanation["row"] == 7 and explanation["prediction"] == model.predict(frame)[7]
+    assert explanation["votes"]["late"] - explanation["votes"]["=on time"] == model.decision_function(frame)[7]
