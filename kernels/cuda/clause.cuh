@@ -47,6 +47,14 @@ public:
         return word < words ? high[word.first_in_slot].w : 0;
     }
 
+    /* The literals that would still be included after FIRM_STEPS steps down. */
+    DEVICE uint32_t firm_include(Word word) const
+    {
+        const uint4 top = word < words ? high[word.first_in_slot] : uint4{};
+        return top.w & (top.x | top.y | top.z);
+    }
+
+    static constexpr uint32_t FIRM_STEPS = 16;
     const uint32_t words;
 
 private:
@@ -60,6 +68,7 @@ class HeldClause
 public:
     static_assert(SLOTS <= MOST_HELD_SLOTS);
     static constexpr uint32_t MOST_WORDS = SLOTS * LANES;
+    static constexpr bool LONG = false;
     static constexpr uint32_t MOST_THREADS = SLOTS <= 2 ? 2 * THREADS : THREADS; /* that there are registers for */
 
     DEVICE HeldClause(const Model &model, ClauseIndex clause) : cells(model, clause)
@@ -101,15 +110,26 @@ private:
  * Is read and changed where it lies: for clauses too long for registers, and for scoring, which changes nothing. It
  * reads SLOTS slots before it uses the first, so that their trips to memory overlap.
  */
-template <uint32_t SLOTS>
+template <uint32_t SLOTS, bool FIRM = false>
 class StoredClause
 {
 public:
     static constexpr uint32_t MOST_WORDS = UINT32_MAX;
+    static constexpr bool LONG = SLOTS > 1;
     static constexpr uint32_t MOST_THREADS = HeldClause<SLOTS>::MOST_THREADS;
 
     DEVICE StoredClause(const Model &model, ClauseIndex clause) : cells(model, clause)
     {
+    }
+
+    DEVICE explicit StoredClause(Cells cells) : cells(cells)
+    {
+    }
+
+    /* The same clause with only its firm literals. */
+    DEVICE StoredClause<SLOTS, true> firm_part() const
+    {
+        return StoredClause<SLOTS, true>(cells);
     }
 
     template <class Visit>
@@ -117,7 +137,9 @@ public:
     {
         for (uint32_t first = 0; first < cells.words; first += SLOTS * LANES) {
             uint32_t include[SLOTS];
-            each_slot_from(first, [&](uint32_t slot, Word word) { include[slot] = cells.include(word); });
+            each_slot_from(first, [&](uint32_t slot, Word word) {
+                include[slot] = FIRM ? cells.firm_include(word) : cells.include(word);
+            });
             each_slot_from(first, [&](uint32_t slot, Word word) { visit(word, include[slot]); });
         }
     }

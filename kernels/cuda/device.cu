@@ -66,12 +66,12 @@ bool Device::check(cudaError_t result, const char *call)
     if (culprit == Kernel::train && !refused)
         engine->position.step = seen->step;
 
+    const char *cause = cudaGetErrorName(result), *meaning = cudaGetErrorString(result);
     if (culprit == Kernel::none)
-        tm_engine_fail(engine, TM_CUDA_ERROR, cudaGetErrorName(result), nullptr, "%s: %s", call,
-                       cudaGetErrorString(result));
+        tm_engine_fail(engine, TM_CUDA_ERROR, cause, nullptr, "%s in %s: %s", cause, call, meaning);
     else
-        tm_engine_fail(engine, TM_CUDA_ERROR, cudaGetErrorName(result), name_of(culprit), "kernel %s: %s (seen by %s)",
-                       name_of(culprit), cudaGetErrorString(result), call);
+        tm_engine_fail(engine, TM_CUDA_ERROR, cause, name_of(culprit), "%s in kernel %s: %s", cause, name_of(culprit),
+                       meaning);
     engine->error.cuda_code = result;
     return false;
 }

@@ -57,6 +57,8 @@ public:
             if (const uint32_t chosen = warp::ballot(tm_chosen(clause_key, odds.choice_key, odds.chance)))
                 take_round(chosen, odds, batch.subjects + first, tm_noise(clause_key, odds.noise_key));
         }
+        if constexpr (Clause::LONG)
+            catch_up();
         return touched;
     }
 
@@ -77,8 +79,13 @@ private:
             const uint32_t turn = 31 - __clz(pending), turn_bit = 1u << turn;
             const uint32_t noise = warp::from(turn, my_noise);
             chosen &= turn_bit - 1;
-            Shift shift;
+            if constexpr (Clause::LONG) {
+                may_fire = fired = ALL; /* what is put off may lose a literal */
+                if (put_off(subjects[turn].input, noise, type_one & turn_bit))
+                    continue;
+            }
 
+            Shift shift;
             if (may_fire & turn_bit && reader.fires(clause, subjects[turn].input, noise)) {
                 shift = type_one & turn_bit ? reinforce(noise) : reject();
                 if (weights.move(turn, odds.direction > 0))
@@ -96,6 +103,34 @@ private:
                 may_fire = fired = ALL;
             }
         }
+    }
+
+    /*
+     * A long clause makes a trip through memory for each change. While a firm literal keeps it silent, though, it can
+     * only forget, and that can wait to be done in one trip. Otherwise this brings the clause up to date.
+     */
+    DEVICE bool put_off(const uint32_t *input, uint32_t noise, bool type_one)
+    {
+        if (owed == Cells::FIRM_STEPS)
+            catch_up();
+        if (reader.fires(clause.firm_part(), input, noise)) {
+            catch_up();
+            return false;
+        }
+        if (type_one && lane() == owed++)
+            my_owed_noise = noise;
+        return true;
+    }
+
+    DEVICE void catch_up()
+    {
+        if (!owed)
+            return;
+        clause.each_word([&](Word word, uint32_t *plane) {
+            for (uint32_t n = 0; n < owed; n++)
+                tm_forget(plane, forget_mask(warp::from(n, my_owed_noise), word));
+        });
+        owed = 0;
     }
 
     template <class Change>
@@ -129,11 +164,14 @@ private:
         return mask;
     }
 
+    DEVICE uint32_t forget_mask(uint32_t noise, Word word) const
+    {
+        return Reader::FUZZY ? fuzzy_mask(noise, word) : pool_mask(noise, word);
+    }
+
     DEVICE Shift forget(uint32_t noise)
     {
-        return apply([&](Word word, uint32_t *plane) {
-            tm_forget(plane, Reader::FUZZY ? fuzzy_mask(noise, word) : pool_mask(noise, word));
-        });
+        return apply([&](Word word, uint32_t *plane) { tm_forget(plane, forget_mask(noise, word)); });
     }
 
     DEVICE Shift reinforce(uint32_t noise)
@@ -162,6 +200,7 @@ private:
     ClauseWeights &weights;
     uint32_t fired;
     bool touched = false;
+    uint32_t owed = 0, my_owed_noise = 0; /* forgetting that was put off: the n-th lesson's noise is in lane n */
 };
 
 } // namespace gpu
