@@ -14,7 +14,7 @@
 #include <time.h>
 
 enum { EXAMPLES = 4096, WARM_EPOCHS = 2, PROTOTYPES_A_CLASS = 4 };
-static const double WARM_SECONDS = 0.25, TIMED_SECONDS = 0.1, CLIFF = 1.5;
+static const double CPU_WARM_SECONDS = 4, GPU_WARM_SECONDS = 0.25, TIMED_SECONDS = 0.1, CLIFF = 1.5;
 
 struct point {
     struct tm_machine machine;
@@ -89,10 +89,12 @@ static const struct axis {
 /* Each example is one of its class's prototypes with an eighth of its bits flipped. One label in 16 is wrong. */
 static struct tm_examples make_examples(const struct point *point, const struct tm_shape *shape)
 {
-    uint32_t *inputs = must_allocate((size_t)EXAMPLES * shape->input_words, sizeof *inputs);
-    uint32_t *targets = must_allocate(EXAMPLES, sizeof *targets);
+    /* More classes get more examples, so that each is as well learned. */
+    const uint32_t count = EXAMPLES * ((point->machine.outputs + 9) / 10);
+    uint32_t *inputs = must_allocate((size_t)count * shape->input_words, sizeof *inputs);
+    uint32_t *targets = must_allocate(count, sizeof *targets);
     struct dice dice = {1, 0};
-    for (uint32_t n = 0, *input = inputs; n < EXAMPLES; n++, input += shape->input_words) {
+    for (uint32_t n = 0, *input = inputs; n < count; n++, input += shape->input_words) {
         const bool common = point->imbalance && !one_in(&dice, point->imbalance + 1);
         const uint32_t label = common ? 0 : roll(&dice, point->imbalance > 0, point->machine.outputs - 1);
         const uint32_t prototype = tm_hash(label + 1, roll(&dice, 1, PROTOTYPES_A_CLASS)), noise = tm_hash(0, n + 1);
@@ -102,7 +104,7 @@ static struct tm_examples make_examples(const struct point *point, const struct 
         input[shape->input_words - 1] &= UINT32_MAX >> (-shape->input_bits % 32);
         targets[n] = !point->imbalance && one_in(&dice, 16) ? roll(&dice, 0, point->machine.outputs - 1) : label;
     }
-    return (struct tm_examples){EXAMPLES, inputs, targets};
+    return (struct tm_examples){count, inputs, targets};
 }
 
 static double now(const struct bench *bench)
@@ -159,12 +161,12 @@ static void measure(struct bench bench, const struct point *point, double *costs
     struct tm_examples examples = make_examples(point, &shape);
     must_succeed(&bench, tm_engine_add_set(bench.engine, &examples, &bench.set));
 
-    (void)time_training(&bench, WARM_SECONDS, WARM_EPOCHS);
+    (void)time_training(&bench, bench.device == TM_CPU ? CPU_WARM_SECONDS : GPU_WARM_SECONDS, WARM_EPOCHS);
     const uint32_t warm_epochs = bench.position.epoch;
     const double epoch = time_training(&bench, TIMED_SECONDS, warm_epochs + WARM_EPOCHS);
     const double example = time_prediction(&bench, point->machine.outputs);
     const double units = shape.literals / 32.0 * shape.patch_rows * shape.patch_columns;
-    const double training = 1e12 * epoch / EXAMPLES / shape.lessons_per_example / point->machine.clauses / units;
+    const double training = 1e12 * epoch / examples.count / shape.lessons_per_example / point->machine.clauses / units;
     const double prediction = 1e12 * example / shape.all_clauses / units;
 
     printf("%12.3f %12.3f%c %12.3f %12.3f%c %s\n", 1e3 * epoch, training, training > CLIFF * costs[0] ? '!' : ' ',

@@ -32,11 +32,11 @@ TM_INLINE void move_automata(const struct cpu *cpu, struct pupil *pupil, enum mo
     for (uint32_t word = 0; word < pitch; word += LANES, low_planes += (size_t)LOW_PLANES * LANES) {
         lanes planes[TM_PLANES];
         UNROLLED
-        for (size_t plane = 0; plane < LOW_PLANES; plane++)
-            __builtin_prefetch(low_planes + (size_t)pitch * LOW_PLANES + plane * LANES, 1, 2);
-        UNROLLED
-        for (size_t plane = 0; plane < LOW_PLANES; plane++)
+        for (size_t plane = 0; plane < LOW_PLANES; plane++) {
             planes[plane] = load(low_planes + plane * LANES);
+            if (plane * sizeof(lanes) % CACHE_LINE == 0) /* the next clause's, which a large bank has out of cache */
+                __builtin_prefetch(low_planes + (size_t)pitch * LOW_PLANES + plane * LANES, 1, 2);
+        }
         const lanes before = planes[TM_INCLUDE_PLANE] = load(pupil->includes + word);
 
         if (move == FORGET)
