@@ -345,6 +345,8 @@ static uint32_t list_lessons(const struct epoch *epoch, struct lesson *lessons)
         if (grouped > starts[source.groups])
             starts[++source.groups] = grouped;
     }
+    if (rule->machine.balance && !source.groups)
+        abort(); /* a set is never empty */
 
     uint32_t count = 0;
     for (uint32_t number = 0; number < examples->count * rule->shape.lessons_per_example; number++) {
