@@ -16,12 +16,20 @@ add_library(tm-jobs STATIC
     explain/conditions.c
     explain/evidence.c
     explain/explain.c
+    explain/importance.c
     explain/literals.c
     explain/picture.c
     explain/ranking.c
+    explain/report.c
     explain/rulebook.c
     explain/rules.c
     explain/wording.c
+    export/c_booleanizer.c
+    export/c_file.c
+    export/c_rules.c
+    export/c_text.c
+    export/c_unicode.c
+    export/export.c
     inputs.c
     inspect.c
     job.c
@@ -45,6 +53,21 @@ add_library(tm-jobs STATIC
     train.c
 )
 target_link_libraries(tm-jobs PUBLIC tm-data tm-kernels tm-model tm-proto PkgConfig::png PkgConfig::utf8proc)
+
+include(embed.cmake)
+tm_embed(tm-jobs
+    explain/page/charts.js
+    explain/page/report.css
+    explain/page/report.html
+    explain/page/report.js
+    export/runtime/decide.inc
+    export/runtime/grid.inc
+    export/runtime/interface.inc
+    export/runtime/table.inc
+    export/runtime/text.inc
+    export/runtime/votes_dense.inc
+    export/runtime/votes_sparse.inc
+)
 
 add_executable(tm-worker main.c)
 target_link_libraries(tm-worker PRIVATE tm-confine tm-jobs)

@@ -83,31 +83,6 @@ static void show_confusion(FILE *page, const struct metrics *metrics)
     fputc('\n', page);
 }
 
-static json_t *outputs_to_json(const struct metrics *metrics)
-{
-    json_t *list = json_array();
-    for (uint32_t k = 0; k < metrics->target->outputs; k++) {
-        const struct rates rates = metrics_rates(metrics->outputs[k]);
-        json_array_append_new(list, json_pack("{ss sf sf sf sI}", "name", metrics->target->names[k], "precision",
-                                              rates.precision, "recall", rates.recall, "f1", rates.f1, "rows",
-                                              (json_int_t)metrics->outputs[k].actual));
-    }
-    return list;
-}
-
-static json_t *confusion_to_json(const struct metrics *metrics)
-{
-    const uint32_t classes = metrics->target->outputs;
-    json_t *matrix = json_array();
-    for (uint32_t actual = 0; actual < classes; actual++) {
-        json_t *row = json_array();
-        for (uint32_t predicted = 0; predicted < classes; predicted++)
-            json_array_append_new(row, json_integer(metrics->confusion[actual * classes + predicted]));
-        json_array_append_new(matrix, row);
-    }
-    return matrix;
-}
-
 static json_t *report(FILE *page, const struct metrics *metrics)
 {
     const uint32_t outputs = metrics->target->outputs;
@@ -119,11 +94,11 @@ static json_t *report(FILE *page, const struct metrics *metrics)
 
     show_outputs(page, metrics);
     if (outputs <= MOST_CLASSES_IN_RESULT)
-        json_object_set_new(result, "classes", outputs_to_json(metrics));
+        json_object_set_new(result, "classes", metrics_outputs_to_json(metrics));
     if (metrics->confusion && outputs <= MOST_CLASSES_ACROSS)
         show_confusion(page, metrics);
     if (metrics->confusion)
-        json_object_set_new(result, "confusion", confusion_to_json(metrics));
+        json_object_set_new(result, "confusion", metrics_confusion_to_json(metrics));
     return result;
 }
 

@@ -23,6 +23,11 @@ void rules_run(struct job *job);
 
 void explain_prepare(struct job *job);
 
+void report_prepare(struct job *job);
+void report_run(struct job *job);
+
+void export_prepare(struct job *job);
+
 /* Not a job: holds this worker's device to the CPU engine's answer. */
 void self_test_run(struct job *job);
 

@@ -24,6 +24,8 @@ static const struct kind {
     [TM_JOB_INSPECT] = {inspect_prepare, NULL},
     [TM_JOB_RULES] = {rules_prepare, rules_run},
     [TM_JOB_EXPLAIN] = {explain_prepare, NULL},
+    [TM_JOB_REPORT] = {report_prepare, report_run},
+    [TM_JOB_EXPORT] = {export_prepare, NULL},
 };
 
 static bool read_options(struct job *job)

@@ -153,3 +153,28 @@ json_t *metrics_to_json(const struct metrics *metrics)
                      in_target_units(metrics, share(metrics->absolute_error, metrics->rows)), "r2",
                      metrics->spread > 0 ? json_real(1 - metrics->squared_error / metrics->spread) : NULL);
 }
+
+json_t *metrics_outputs_to_json(const struct metrics *metrics)
+{
+    json_t *list = json_array();
+    for (uint32_t k = 0; k < metrics->target->outputs; k++) {
+        const struct rates rates = metrics_rates(metrics->outputs[k]);
+        json_array_append_new(list, json_pack("{ss sf sf sf sI}", "name", metrics->target->names[k], "precision",
+                                              rates.precision, "recall", rates.recall, "f1", rates.f1, "rows",
+                                              (json_int_t)metrics->outputs[k].actual));
+    }
+    return list;
+}
+
+json_t *metrics_confusion_to_json(const struct metrics *metrics)
+{
+    const uint32_t classes = metrics->target->outputs;
+    json_t *matrix = json_array();
+    for (uint32_t actual = 0; actual < classes; actual++) {
+        json_t *row = json_array();
+        for (uint32_t predicted = 0; predicted < classes; predicted++)
+            json_array_append_new(row, json_integer(metrics->confusion[actual * classes + predicted]));
+        json_array_append_new(matrix, row);
+    }
+    return matrix;
+}

@@ -46,4 +46,8 @@ struct rates metrics_rates(struct output_counts counts);
 /* The task's overall figures, as a new object. */
 json_t *metrics_to_json(const struct metrics *metrics);
 
+/* New arrays: each class's or label's rates, and the confusion matrix, which must be there. */
+json_t *metrics_outputs_to_json(const struct metrics *metrics);
+json_t *metrics_confusion_to_json(const struct metrics *metrics);
+
 #endif

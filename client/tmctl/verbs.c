@@ -18,6 +18,10 @@ const struct verb verbs[] = {
      .summary = "Show the rules that a model learned", .example = "houses.tm --data houses.csv --top 10"},
     {"explain", "MODEL DATA", run_job, JOB, OUTPUT_TEXT, .summary = "Show why one row got its prediction",
      .example = "houses.tm new.csv --row 3"},
+    {"report", "MODEL", run_job, JOB | WITH(DATA) | WITH(LABELS), OUTPUT_FILE,
+     .summary = "Write one HTML page about a model", .example = "houses.tm --data houses.csv -o houses.html"},
+    {"export", "MODEL", run_job, JOB, OUTPUT_FILE, .summary = "Write a model in compact form, as C or as JSON rules",
+     .example = "houses.tm --format c -o houses.c"},
 
     {"jobs", "", run_jobs, .summary = "List the jobs of all users", .example = "--json"},
     {"watch", "ID", run_watch, .summary = "Follow a job until it ends", .example = "7"},

@@ -68,6 +68,29 @@ static int by_lead(const void *left, const void *right)
     return a->lead != b->lead ? (a->lead > b->lead ? -1 : 1) : (a->rule > b->rule) - (a->rule < b->rule);
 }
 
+/* In a rule that fired, a condition of several literals is met whole, so its first speaks for it. */
+static bool earns_credit(const struct evidence *evidence, const struct firing *firing, const struct meaning *first)
+{
+    return first->subject != SUBJECT_POSITION &&
+           is_met(evidence->book->model, first, evidence->bits, firing->row, firing->column);
+}
+
+static void share_lead(struct evidence *evidence, const struct firing *firing)
+{
+    struct conditions conditions;
+    conditions_open(&conditions, evidence->book, firing->rule);
+    uint32_t earners = 0;
+    for (uint32_t n = 0; n < conditions.count; n++)
+        earners += earns_credit(evidence, firing, conditions.list[n].first);
+    for (uint32_t n = 0; earners && n < conditions.count; n++) {
+        const struct meaning *first = conditions.list[n].first;
+        if (earns_credit(evidence, firing, first))
+            evidence->credit[literals_input_bit(evidence->book->model, first->feature, firing->row, firing->column)] +=
+                (double)firing->lead / earners;
+    }
+    conditions_close(&conditions);
+}
+
 void evidence_weigh(struct evidence *evidence, uint32_t output, uint32_t rival)
 {
     evidence->output = output;
@@ -75,33 +98,37 @@ void evidence_weigh(struct evidence *evidence, uint32_t output, uint32_t rival)
     for (struct firing *firing = evidence->firings; firing < evidence->firings + evidence->count; firing++) {
         firing->lead = ((int64_t)rule_weight(firing->rule, output) - rule_weight(firing->rule, rival)) * firing->output;
         if (firing->lead)
-            credit_conditions(evidence->book, firing, evidence->bits, (double)firing->lead, evidence->credit);
+            share_lead(evidence, firing);
     }
     qsort(evidence->firings, evidence->count, sizeof *evidence->firings, by_lead);
 }
 
-/* In a rule that fired, a condition of several literals is met whole, so its first speaks for it. */
-static bool earns_credit(const struct model *model, const struct condition *condition, const struct firing *firing,
-                         const uint32_t *bits)
+static void weigh_words(const struct evidence *evidence, const struct rule *rule, double *effects)
 {
-    return condition->first->subject != SUBJECT_POSITION &&
-           (!bits || is_met(model, condition->first, bits, firing->row, firing->column));
+    const struct rulebook *book = evidence->book;
+    const double lead = (double)rule_weight(rule, evidence->output) - rule_weight(rule, evidence->rival);
+    struct meaning *literals = rule_meanings(book, rule), *end = literals + rule->literal_count;
+    double slack = book->tolerance;
+    for (const struct meaning *next = literals; next < end; next++)
+        slack -= !is_met(book->model, next, evidence->bits, 0, 0);
+    for (const struct meaning *next = literals; next < end; next++) {
+        const bool both_ways = (next > literals && next[-1].feature == next->feature) ||
+                               (next + 1 < end && next[1].feature == next->feature);
+        if (next->bit.test == TM_TEST_CONTAINS && bit_is_set(evidence->bits, next->feature) && !both_ways)
+            effects[next->feature] += lead * (fmax(slack, 0) - fmax(slack + (next->negated ? 1 : -1), 0));
+    }
+    free(literals);
 }
 
-void credit_conditions(const struct rulebook *book, const struct firing *firing, const uint32_t *bits, double amount,
-                       double *credit)
+json_t *evidence_words(const struct evidence *evidence)
 {
-    struct conditions conditions;
-    conditions_open(&conditions, book, firing->rule);
-    const struct condition *end = conditions.list + conditions.count;
-    uint32_t earners = 0;
-    for (const struct condition *next = conditions.list; next < end; next++)
-        earners += earns_credit(book->model, next, firing, bits);
-    for (const struct condition *next = conditions.list; earners && next < end; next++)
-        if (earns_credit(book->model, next, firing, bits))
-            credit[literals_input_bit(book->model, next->first->feature, firing->row, firing->column)] +=
-                amount / earners;
-    conditions_close(&conditions);
+    const struct rulebook *book = evidence->book;
+    double *effects = job_allocate(book->model->shape.input_bits, sizeof *effects);
+    for (uint32_t n = 0; n < book->count && !rulebook_is_drawn(book); n++)
+        weigh_words(evidence, &book->rules[n], effects);
+    json_t *words = credit_by_word(book, effects);
+    free(effects);
+    return words;
 }
 
 struct part {
@@ -135,17 +162,26 @@ static json_t *list_parts(const struct rulebook *book, struct part *parts, uint3
     return list;
 }
 
+uint32_t count_columns(const struct tm_encoder *encoder)
+{
+    if (encoder->layout == TM_TABLE)
+        return encoder->column_count;
+    return encoder->height == 1 ? encoder->width * encoder->grid.channels : 0;
+}
+
+uint32_t column_of_bit(const struct tm_encoder *encoder, uint32_t bit)
+{
+    if (encoder->layout == TM_TABLE)
+        return encoder->bits[bit].column;
+    return bit / encoder->width / encoder->grid.levels * encoder->width + bit % encoder->width;
+}
+
 json_t *credit_by_column(const struct rulebook *book, const double *credit)
 {
-    const struct tm_encoder *encoder = book->encoder;
-    if (encoder->height > 1)
-        return json_array();
-    const bool table = encoder->layout == TM_TABLE;
-    const uint32_t width = encoder->width, count = table ? encoder->column_count : width * encoder->grid.channels;
+    const uint32_t count = count_columns(book->encoder);
     struct part *parts = job_allocate(count, sizeof *parts);
-    for (uint32_t bit = 0; bit < book->model->shape.input_bits; bit++)
-        parts[table ? encoder->bits[bit].column : bit / width / encoder->grid.levels * width + bit % width].votes +=
-            credit[bit];
+    for (uint32_t bit = 0; count && bit < book->model->shape.input_bits; bit++)
+        parts[column_of_bit(book->encoder, bit)].votes += credit[bit];
     return list_parts(book, parts, count, wording_column);
 }
 
@@ -154,13 +190,13 @@ static json_t *word_of(const struct rulebook *book, uint32_t bit)
     return json_string(book->encoder->bits[bit].text);
 }
 
-json_t *credit_by_word(const struct rulebook *book, const double *credit, const uint32_t *bits)
+json_t *credit_by_word(const struct rulebook *book, const double *credit)
 {
     const struct tm_encoder *encoder = book->encoder;
     const uint32_t count = encoder->layout == TM_TABLE ? encoder->width : 0;
     struct part *parts = job_allocate(count, sizeof *parts);
     for (uint32_t bit = 0; bit < count; bit++)
-        if (encoder->bits[bit].test == TM_TEST_CONTAINS && (!bits || bit_is_set(bits, bit)))
+        if (encoder->bits[bit].test == TM_TEST_CONTAINS)
             parts[bit].votes = credit[bit];
     return list_parts(book, parts, count, word_of);
 }

@@ -29,24 +29,24 @@ void evidence_close(struct evidence *evidence);
 /* Sorts the firings by their lead, largest first, and shares it out. */
 void evidence_weigh(struct evidence *evidence, uint32_t output, uint32_t rival);
 
+/*
+ * After evidence_weigh: what the lead would lose without each word that is present, as credit_by_word lists it. A word
+ * mostly acts by silencing rules, which the credit of the rules that fired cannot show.
+ */
+json_t *evidence_words(const struct evidence *evidence);
+
 static inline bool bit_is_set(const uint32_t *bits, uint32_t bit)
 {
     return bits[bit / 32] >> bit % 32 & 1;
 }
 
-/*
- * Splits `amount` evenly over a rule's conditions, and adds it to the input bits that they read. With `bits`, only the
- * conditions that those meet in the firing's patch count.
- */
-void credit_conditions(const struct rulebook *book, const struct firing *firing, const uint32_t *bits, double amount,
-                       double *credit);
+/* A row of like values has a column for each, and an image has none. */
+uint32_t count_columns(const struct tm_encoder *encoder);
+uint32_t column_of_bit(const struct tm_encoder *encoder, uint32_t bit);
 
-/*
- * Sums `credit` into a new array of {"name", "votes", "share"}, largest first, whose shares' sizes add up to 1. Words
- * are those of the text columns; with `bits`, only those that are present.
- */
+/* Both sum `credit` into a new array of {"name", "votes", "share"}, largest first, whose shares' sizes add up to 1. */
 json_t *credit_by_column(const struct rulebook *book, const double *credit);
-json_t *credit_by_word(const struct rulebook *book, const double *credit, const uint32_t *bits);
+json_t *credit_by_word(const struct rulebook *book, const double *credit);
 
 /* [height][width], for free(). */
 double *credit_by_pixel(const struct rulebook *book, const double *credit);

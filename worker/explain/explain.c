@@ -128,7 +128,7 @@ static json_t *explanation_to_json(const struct evidence *evidence, json_t *summ
     json_object_set_new(explanation, "bias", pair_to_json(evidence, pair_of(evidence, book->bias)));
     add_rules(explanation, evidence, top);
     json_object_set_new(explanation, "columns", credit_by_column(book, evidence->credit));
-    json_object_set_new(explanation, "words", credit_by_word(book, evidence->credit, evidence->bits));
+    json_object_set_new(explanation, "words", evidence_words(evidence));
     return explanation;
 }
 

@@ -80,6 +80,23 @@ static void count_row(struct ranking *ranking, const struct tm_rows *rows, size_
     }
 }
 
+static void weigh_counts(struct ranking *ranking, const struct tm_rows *rows)
+{
+    const uint32_t outputs = ranking->book->model->machine.outputs;
+    double *truths = job_allocate(outputs, sizeof *truths);
+    for (size_t row = 0; rows->labelled && row < ranking->rows; row++)
+        for (uint32_t output = 0; output < outputs; output++)
+            truths[output] += truth_of(ranking->book, rows, row, output);
+
+    for (struct ranked *ranked = ranking->list; ranked < ranking->list + ranking->count; ranked++) {
+        const double mean = ranked->fired / ranking->rows;
+        const double covariance = (ranked->truth - mean * truths[ranked->output]) / ranking->rows;
+        const double deviation = sqrt(fmax(0, ranked->squares / ranking->rows - mean * mean));
+        ranked->strength = rows->labelled ? (double)ranked->weight * covariance : ranked->strength * deviation;
+    }
+    free(truths);
+}
+
 void ranking_measure(struct ranking *ranking, struct runner *runner, struct tm_set *set, const struct tm_rows *rows)
 {
     const struct tm_shape *shape = &runner->model->shape;
@@ -93,10 +110,8 @@ void ranking_measure(struct ranking *ranking, struct runner *runner, struct tm_s
     }
     free(outputs);
 
-    for (struct ranked *ranked = ranking->list; all && ranked < ranking->list + ranking->count; ranked++) {
-        const double mean = ranked->fired / all;
-        ranked->strength *= sqrt(fmax(0, ranked->squares / all - mean * mean));
-    }
+    if (all)
+        weigh_counts(ranking, rows);
     qsort(ranking->list, ranking->count, sizeof *ranking->list, strongest_first);
 }
 

@@ -28,7 +28,10 @@ struct ranking {
 void ranking_open(struct ranking *ranking, const struct rulebook *book, uint32_t output);
 void ranking_close(struct ranking *ranking);
 
-/* Ranks again, by how far each rule moves its vote from row to row. `rows` are `set` in the runner's engine. */
+/*
+ * Ranks again: by how well each rule's vote goes with the truth or, without labels, by how much it varies. `rows` are
+ * `set` in the runner's engine.
+ */
 void ranking_measure(struct ranking *ranking, struct runner *runner, struct tm_set *set, const struct tm_rows *rows);
 
 /* Sets in `object` the rule's words, its outcome and its figures. */

@@ -4,6 +4,7 @@
 #include "worker/data/text.h"
 #include "worker/inputs.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -106,6 +107,27 @@ static void merge_equal_rules(struct rulebook *book)
     free(sums);
 }
 
+/* A rule's weight is spread over its literals. Those that are there by chance pull both ways, and cancel. */
+static void measure_emphasis(struct rulebook *book, struct pulse *pulse)
+{
+    const struct model *model = book->model;
+    const uint32_t features = model->shape.features;
+    double *pull = job_allocate(features, sizeof *pull);
+    for (uint32_t output = 0; output < model->machine.outputs; output++) {
+        for (const struct rule *rule = book->rules; rule < book->rules + book->count; rule++) {
+            const double part = (double)rule_weight(rule, output) / rule->literal_count;
+            for (uint32_t n = 0; part != 0 && n < rule->literal_count; n++)
+                pull[rule->literals[n] % features] += rule->literals[n] < features ? part : -part;
+        }
+        for (uint32_t feature = 0; feature < features; feature++) {
+            book->emphasis[feature] += fabs(pull[feature]);
+            pull[feature] = 0;
+        }
+        pulse_tick(pulse);
+    }
+    free(pull);
+}
+
 bool rulebook_open(struct rulebook *book, struct job *job, enum rulebook_use use)
 {
     *book = (struct rulebook){.use = use};
@@ -119,6 +141,9 @@ bool rulebook_open(struct rulebook *book, struct job *job, enum rulebook_use use
         memcpy(book->bias, model->refit.bias, model->machine.outputs * sizeof *book->bias);
     read_clauses(book, job->pulse);
     merge_equal_rules(book);
+    book->emphasis = job_allocate(model->shape.input_bits, sizeof *book->emphasis);
+    if (!rulebook_is_drawn(book))
+        measure_emphasis(book, job->pulse);
     return true;
 }
 
@@ -130,6 +155,7 @@ void rulebook_close(struct rulebook *book)
     }
     free(book->rules);
     free(book->bias);
+    free(book->emphasis);
 }
 
 /* The name as written comes first; failing that, names match as they do in a data file. */
@@ -170,10 +196,10 @@ double rulebook_vote_value(const struct rulebook *book)
 
 int32_t rule_weight(const struct rule *rule, uint32_t output)
 {
-    for (uint32_t n = 0; n < rule->weight_count; n++)
-        if (rule->weights[n].output == output)
-            return rule->weights[n].weight;
-    return 0;
+    uint32_t low = 0;
+    for (uint32_t span = rule->weight_count; span > 1; span -= span / 2)
+        low += rule->weights[low + span / 2].output <= output ? span / 2 : 0;
+    return rule->weights[low].output == output ? rule->weights[low].weight : 0;
 }
 
 struct meaning *rule_meanings(const struct rulebook *book, const struct rule *rule)

@@ -37,11 +37,18 @@ struct rulebook {
     int32_t *bias;      /* [outputs] */
     uint32_t count;
     struct rule *rules; /* in the order of their clauses */
+    double *emphasis;   /* [input_bits]: how far the rules pull one way on a bit; 0 in images and with patches */
 };
 
 /* From the job's model, which it borrows. False means that the job has been refused. */
 bool rulebook_open(struct rulebook *book, struct job *job, enum rulebook_use use);
 void rulebook_close(struct rulebook *book);
+
+/* Whether the rules are shown as patterns, because they have too many pixels to name. */
+static inline bool rulebook_is_drawn(const struct rulebook *book)
+{
+    return book->model->machine.patch_height || book->model->machine.height > 1;
+}
 
 /* The output that --class names, or NO_OUTPUT without it. False means that the job has been refused. */
 bool rulebook_chosen_output(const struct tm_encoder *encoder, struct job *job, uint32_t *output);

@@ -8,16 +8,9 @@
 #include <string.h>
 #include <time.h>
 
-enum { DAY = 86400 };
+enum { DAY = 86400, MOST_LACKED_WORDS = 6 };
 
-/* A string that is written as a stream. */
-struct phrase {
-    FILE *stream;
-    char *text;
-    size_t size;
-};
-
-static FILE *phrase_open(struct phrase *phrase)
+FILE *phrase_open(struct phrase *phrase)
 {
     phrase->stream = open_memstream(&phrase->text, &phrase->size);
     if (!phrase->stream)
@@ -25,19 +18,13 @@ static FILE *phrase_open(struct phrase *phrase)
     return phrase->stream;
 }
 
-static json_t *phrase_close(struct phrase *phrase)
+json_t *phrase_close(struct phrase *phrase)
 {
     if (fclose(phrase->stream) != 0)
         job_fail_memory();
     json_t *string = json_stringn(phrase->text, phrase->size);
     free(phrase->text);
     return string;
-}
-
-bool wording_draws(const struct rulebook *book)
-{
-    const struct tm_machine *machine = &book->model->machine;
-    return machine->patch_height || machine->height > 1;
 }
 
 static void say_column(FILE *out, const struct tm_encoder *encoder, uint32_t column)
@@ -126,35 +113,61 @@ static void say_condition(FILE *out, const struct tm_encoder *encoder, const str
     if (test == TM_TEST_EQUALS)
         say_categories(out, condition);
     if (test == TM_TEST_CONTAINS)
-        fprintf(out, " %s \"%s\"", first->negated ? "lacks" : "has", first->bit.text);
+        fprintf(out, " has \"%s\"", first->bit.text);
     if (test == TM_TEST_MISSING)
         fputs(first->negated ? " is known" : " is missing", out);
     fputs(or_missing ? " or missing)" : "", out);
 }
 
-static bool is_word(const struct condition *condition, bool negated)
+static bool lacks_word(const struct condition *condition)
 {
-    return condition->first->bit.test == TM_TEST_CONTAINS && condition->first->negated == negated;
+    return condition->first->bit.test == TM_TEST_CONTAINS && condition->first->negated;
 }
 
-/* The words that a text must lack are many and say little, so they come last and share their column's name. */
+struct word {
+    const char *text;
+    double emphasis;
+};
+
+static int by_emphasis(const void *left, const void *right)
+{
+    const struct word *a = left, *b = right;
+    return a->emphasis != b->emphasis ? (a->emphasis > b->emphasis ? -1 : 1) : strcmp(a->text, b->text);
+}
+
+/* A rule may list hundreds of words that a text must lack, so only those that the model leans on most are named. */
+static void say_lacked_words(FILE *out, const struct conditions *conditions, const struct condition *first)
+{
+    const struct condition *end = conditions->list + conditions->count;
+    struct word *words = job_allocate(conditions->count, sizeof *words);
+    uint32_t count = 0;
+    for (const struct condition *next = first; next < end && same_subject(next->first, first->first); next++)
+        if (lacks_word(next))
+            words[count++] = (struct word){next->first->bit.text, conditions->book->emphasis[next->first->feature]};
+    qsort(words, count, sizeof *words, by_emphasis);
+    say_column(out, conditions->book->encoder, first->first->index);
+    for (uint32_t n = 0; n < count && n < MOST_LACKED_WORDS; n++)
+        fprintf(out, "%s\"%s\"", n ? ", " : " lacks ", words[n].text);
+    if (count > MOST_LACKED_WORDS)
+        fprintf(out, " and %u more", count - MOST_LACKED_WORDS);
+    free(words);
+}
+
 static void say_conditions(FILE *out, const struct conditions *conditions)
 {
-    const struct tm_encoder *encoder = conditions->book->encoder;
     const char *between = conditions->book->tolerance > 1 ? "; " : " AND ";
-    const struct meaning *lacked = NULL;
+    const struct condition *end = conditions->list + conditions->count, *lacked = NULL;
     uint32_t said = 0;
-    for (int lacking = 0; lacking < 2; lacking++) {
-        for (const struct condition *next = conditions->list; next < conditions->list + conditions->count; next++) {
-            if (is_word(next, true) != lacking)
-                continue;
-            if (lacked && same_subject(lacked, next->first)) {
-                fprintf(out, ", \"%s\"", next->first->bit.text);
-                continue;
-            }
+    for (const struct condition *next = conditions->list; next < end; next++) {
+        if (!lacks_word(next)) {
             fputs(said++ ? between : "", out);
-            say_condition(out, encoder, next);
-            lacked = lacking ? next->first : NULL;
+            say_condition(out, conditions->book->encoder, next);
+        }
+    }
+    for (const struct condition *next = conditions->list; next < end; next++) {
+        if (lacks_word(next) && !(lacked && same_subject(lacked->first, next->first))) {
+            fputs(said++ ? between : "", out);
+            say_lacked_words(out, conditions, lacked = next);
         }
     }
 }
@@ -210,7 +223,7 @@ void wording_describe(const struct rulebook *book, const struct rule *rule, json
     FILE *out = phrase_open(&phrase);
     if (book->tolerance > 1)
         fprintf(out, "%u less the misses of: ", book->tolerance);
-    if (wording_draws(book)) {
+    if (rulebook_is_drawn(book)) {
         fprintf(out, "pattern %u", rule->clause);
         say_place(out, &conditions, AXIS_ROW);
         say_place(out, &conditions, AXIS_COLUMN);

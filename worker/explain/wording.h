@@ -4,8 +4,15 @@
 
 #include "worker/explain/rulebook.h"
 
-/* Whether the rules are drawn as patterns, because they have too many pixels to name. */
-bool wording_draws(const struct rulebook *book);
+/* A JSON string that is written as a stream. */
+struct phrase {
+    FILE *stream;
+    char *text;
+    size_t size;
+};
+
+FILE *phrase_open(struct phrase *phrase);
+json_t *phrase_close(struct phrase *phrase);
 
 /* Sets "text" in `object`, and "pattern" if rules are drawn: a string for each row, with a space between channels. */
 void wording_describe(const struct rulebook *book, const struct rule *rule, json_t *object);

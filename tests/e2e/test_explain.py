@@ -1,0 +1,127 @@
+"""`tmctl rules` and `tmctl explain`: what they say must be readable, and true of the data."""
+
+import re
+import struct
+import zlib
+
+import numpy as np
+import pytest
+
+import exported
+import samples
+import subjects
+
+XOR_TERMS = {("x1 AND x2", "0"), ("NOT x1 AND NOT x2", "0"), ("x1 AND NOT x2", "1"), ("NOT x1 AND x2", "1")}
+SMALL = ["--clauses", 40, "-T", 20, "-s", 4, "--epochs", 10, "--device", "cpu", "--threads", 1, "-o", "model.tm"]
+
+
+@pytest.fixture
+def table(shared_tmctl, tmp_path):
+    subject = subjects.table(tmp_path)
+    shared_tmctl("train", *subject.arguments("classify", tmp_path), *SMALL)
+    return subject
+
+
+def test_the_top_rules_of_noisy_xor_are_its_four_terms(shared_tmctl, tmp_path):
+    data = samples.noisy_xor(tmp_path)
+    recipe = ["--clauses", 10, "-T", 15, "-s", 3.9, "--no-boost", "--max-weight", 1, "--epochs", 200]
+    shared_tmctl("train", *data.train, *recipe, "--device", "cpu", "--threads", 1, "-o", "model.tm")
+    for measured in [[], ["--data", *data.evaluate]]:
+        rules = shared_tmctl("rules", "model.tm", "--top", 4, *measured).events("rule")
+        assert {(rule["text"], rule["class"]) for rule in rules} == XOR_TERMS
+    assert [rule["right"] for rule in rules] == [1] * 4
+
+
+def test_rules_are_merged_and_in_the_users_terms(shared_tmctl, table):
+    rules = shared_tmctl("rules", "model.tm").events("rule")
+    assert len({repr(rule["conditions"]) for rule in rules}) == len(rules)
+    for rule in rules:
+        named = [(condition["column"], condition.get("part")) for condition in rule["conditions"]]
+        assert 0 < len(named) == len(set(named))
+        assert all(one["above"] < one["at_most"] for one in rule["conditions"] if {"above", "at_most"} <= set(one))
+    page = shared_tmctl("rules", "model.tm", "--top", 0, json=False).stdout
+    assert len(page.splitlines()) == len(rules)
+    for wanted in [r"side = left", r"\d <= rooms <= \d", r"size <= \S+ or missing", r" not in \{", r"sold \S+ 20\d\d-"]:
+        assert re.search(wanted, page), wanted
+    assert "side !=" not in page
+    assert re.fullmatch(r".* -> class !?= \w+ \(weight -?\d+\)", page.splitlines()[0])
+
+
+def test_covers_and_right_are_true_of_the_data(shared_tmctl, tmp_path, device):
+    subject = subjects.text(tmp_path)
+    shared_tmctl("train", *subject.arguments("multilabel", tmp_path), *SMALL)
+    labels = subject.scores[subjects.ROWS :, None] > [0.3, 0.6, 2]
+    labels[:, 2] = subject.scores[subjects.ROWS :] < 0.5
+    np.save(tmp_path / "new.npy", labels.astype(np.uint8))
+    names = shared_tmctl("inspect", "model.tm").done["classes"]
+    options = ["--data", subject.test, "--labels", "new.npy", "--class", names[1], "--top", 10, "--device", device]
+    rules = shared_tmctl("rules", "model.tm", *options).events("rule")
+    assert [rule["class"] for rule in rules] == [names[1]] * 10
+    for rule in rules:
+        fires = [all(exported.cell_meets(one, row["review"]) for one in rule["conditions"]) for row in subject.examples]
+        assert rule["covers"] == pytest.approx(np.mean(fires))
+        assert rule["right"] == pytest.approx(np.mean(labels[fires, 1] == (rule["weight"] > 0)))
+
+
+def test_the_page_of_an_explanation_adds_up(shared_tmctl, table):
+    (facts,) = shared_tmctl("explain", "model.tm", table.test, "--row", 2, "--class", "MID").events("explanation")
+    assert facts["class"] == "mid" and facts["prediction"] != facts["runner_up"]
+    lead = facts["votes"]["mid"] - facts["votes"][facts["rival"]]
+    assert sum(column["votes"] for column in facts["columns"]) == pytest.approx(lead)
+    assert sum(abs(column["share"]) for column in facts["columns"]) == pytest.approx(1)
+
+    page = shared_tmctl("explain", "model.tm", table.test, "--row", 2, "--class", "mid", "--top", 1, json=False).stdout
+    *parts, total = np.array(re.findall(r"^ +([+-]\d+) +([+-]\d+)  ", page, re.MULTILINE), int)
+    assert len(parts) > 2 and sum(parts).tolist() == total.tolist() == list(facts["votes"].values())
+
+
+def test_a_word_is_worth_what_the_lead_loses_without_it(shared_tmctl, tmp_path):
+    shared_tmctl("train", *subjects.text(tmp_path).arguments("regress", tmp_path), *SMALL)
+    subjects.write_table(tmp_path / "two.csv", [{"review": "great unheard film"}, {"review": "unheard film"}])
+    whole, less = (shared_tmctl("explain", "model.tm", "two.csv", "--row", n).events("explanation")[0] for n in (1, 2))
+    worth = {word["name"]: word["votes"] for word in whole["words"]}
+    assert worth["great"] == sum(whole["votes"].values()) - sum(less["votes"].values()) > 0
+
+
+def read_png(path):
+    content = path.read_bytes()
+    assert content[:8] == b"\x89PNG\r\n\x1a\n"
+    width, height = struct.unpack(">II", content[16:24])
+    assert len(zlib.decompressobj().decompress(content[content.index(b"IDAT") + 4 :])) > width
+    return width, height
+
+
+def test_patches_are_drawn(shared_tmctl, tmp_path, images):
+    shared_tmctl("train", *images.train, "--patch", "4x4", *SMALL)
+    for rule in shared_tmctl("rules", "model.tm").events("rule"):
+        drawn = [["."] * 4 for _ in range(4)]
+        for one in (one for one in rule["conditions"] if "pixel" in one):
+            drawn[one["pixel"][0]][one["pixel"][1]] = "#" if "above" in one else "o"
+        assert rule["pattern"] == ["".join(row) for row in drawn]
+    page = shared_tmctl("rules", "model.tm", "--top", 1, json=False).stdout
+    assert re.fullmatch(r"pattern \d+, top [\d-]+, left [\d-]+ -> class .*\n(   ( [#o.]){4}\n){4}", page)
+
+    done = shared_tmctl("explain", "model.tm", images.evaluate[0], "--row", 1, "-o", "why.PNG").done
+    assert done["prediction"] == str(images.y_test[0])
+    assert read_png(tmp_path / "why.PNG") == (700, 280)
+
+
+def test_control_characters_never_reach_the_terminal(shared_tmctl, tmp_path):
+    rows = [{"a\x1b[2J": f"\u202e{n % 2}\x9b", "y": f"\x07{n % 2}"} for n in range(40)]
+    shared_tmctl("train", subjects.write_table(tmp_path / "odd.csv", rows), "--target", "y", *SMALL)
+    for command in [["rules", "model.tm"], ["explain", "model.tm", "odd.csv", "--row", 1]]:
+        for result in [shared_tmctl(*command), shared_tmctl(*command, "-o", "-", json=False)]:
+            assert "\\u001" in result.stdout and not re.search("[\x07\x1b\x9b\u202e]", result.stdout)
+
+
+def test_bad_requests_name_their_cause(shared_tmctl, table):
+    for command, cause in [
+        (["explain", "model.tm", table.test, "--row", 81], "whose last row is 80"),
+        (["explain", "model.tm", table.test], "needs --row"),
+        (["explain", "model.tm", table.test, "--row", 1, "-o", "x.png"], "not trained on images"),
+        (["rules", "model.tm", "--class", "huge"], 'has no "huge"'),
+        (["rules", "model.tm", "--class", "huge", "--data", table.test], 'has no "huge"'),
+        (["rules", "model.tm", "--labels", "labels.npy"], "--labels needs --data"),
+        (["report", "model.tm"], "needs -o"),
+    ]:
+        assert cause in shared_tmctl(*command, status=2).done["error"]

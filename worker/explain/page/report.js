@@ -1,0 +1,187 @@
+// Builds the report from the facts that report.c left in the page. A section with nothing to show is left out.
+const facts = JSON.parse(document.getElementById("facts").textContent);
+const machine = facts.machine;
+const [RULES_AT_A_TIME, PATTERNS_A_SHELF, MOST_SHELVES, MOST_CLASSES_ACROSS] = [25, 8, 40, 30];
+
+const SCORES = {
+    accuracy: ["accuracy", percent],
+    balanced_accuracy: ["balanced accuracy", percent],
+    micro_f1: ["micro-F1", percent],
+    macro_f1: ["macro-F1", percent],
+    exact_match: ["exact match", percent],
+    rmse: ["RMSE", amount],
+    mae: ["mean absolute error", amount],
+    r2: ["R\u00b2", number => number.toFixed(3)],
+};
+
+const section = (id, title, about, ...body) =>
+    html("section", {id}, html("h2", {}, title), html("p", {}, about), ...body);
+const scrolling = table => html("div", {class: "scroll"}, table);
+
+function heading() {
+    const purpose = {
+        classify: `tells ${count(machine.outputs)} classes apart`,
+        multilabel: `assigns ${count(machine.outputs)} labels`,
+        regress: ["predicts ", quoted(facts.outputs[0])],
+    }[machine.task];
+    return html("header", {},
+        html("h1", {}, document.title = facts.model ?? "Model report"),
+        html("p", {}, `A ${machine.kind}${machine.patch_height ? " convolutional" : ""} Tsetlin machine that `, purpose,
+            facts.rows ? [`, measured on ${count(facts.rows)} rows of `, quoted(facts.data ?? "data"), ". "] : ". ",
+            !facts.scores && "With labelled --data, this page would also show how well it does."));
+}
+
+function figures() {
+    const scores = Object.entries(facts.scores ?? {}).filter(([key, score]) => SCORES[key] && score !== null);
+    const all = [
+        ...scores.map(([key, score]) => [SCORES[key][0], SCORES[key][1](score)]),
+        ["rules", count(facts.rule_count)],
+        ["input bits", count(machine.height * machine.width * machine.channels)],
+        ["epochs", count(facts.epochs)],
+    ];
+    return html("div", {class: "figures"}, all.map(([name, value]) => html("div", {}, html("b", {}, value), name)));
+}
+
+function learningCurve() {
+    const scoresOf = name => Array.isArray(facts.history[name]) ? facts.history[name].filter(Number.isFinite) : [];
+    const series = ["train", "validation"]
+        .map(name => ({name, line: true, points: scoresOf(name).map((score, n) => [n + 1, score])}))
+        .filter(one => one.points.length);
+    const [name, format] = Object.hasOwn(SCORES, facts.history.metric) ? SCORES[facts.history.metric] : ["score"];
+    const yFormat = format === percent ? share => `${brief(100 * share)}%` : brief;
+    return series.length > 0 && section("curve", "Learning curve",
+        [name, facts.refit ? ", before the refit: " : ": ",
+            series.map(one => html("b", {class: one.name}, `\u25cf\u00a0${one.name} `))],
+        plot(series, {label: `${name} after each epoch`, xTitle: "epoch", yFormat, xStep: 1}));
+}
+
+function confusion() {
+    const worst = Math.max(1, ...facts.confusion.flatMap((cells, actual) => cells.filter((_, n) => n !== actual)));
+    const heat = (cell, cells, right) => right ? 0.6 * cell / (cells.reduce((a, b) => a + b) || 1) : 0.35 * cell / worst;
+    const line = (cells, actual) => html("tr", {}, html("th", {scope: "row"}, quoted(facts.outputs[actual])),
+        cells.map((cell, n) => html("td",
+            {class: n === actual ? "right" : "", style: `--heat: ${percent(heat(cell, cells, n === actual))}`}, cell)));
+    return section("confusion", "Confusion matrix", "Actual classes down, predicted ones across",
+        scrolling(html("table", {class: machine.outputs <= 5 ? "confusion few" : "confusion"},
+            html("tr", {}, html("th", {}), facts.outputs.map(name => html("th", {scope: "col"}, quoted(name)))),
+            facts.confusion.map(line))));
+}
+
+function classScores() {
+    const number = (tag, text) => html(tag, {class: "number"}, text);
+    return section("classes", machine.task === "classify" ? "Classes" : "Labels", "How well each is found",
+        scrolling(html("table", {class: "list"},
+            html("tr", {}, html("th", {}), ["precision", "recall", "F1", "rows"].map(title => number("th", title))),
+            facts.classes.map(one => html("tr", {}, html("td", {}, quoted(one.name)),
+                [one.precision, one.recall, one.f1].map(share => number("td", percent(share))),
+                number("td", count(one.rows)))))));
+}
+
+function residuals() {
+    const points = facts.points.map(([predicted, actual]) => [predicted, actual - predicted]);
+    return section("residuals", "Residuals", `Actual less predicted, for ${count(points.length)} rows`,
+        plot([{name: "points", points}], {label: "residuals against predictions", xTitle: "prediction"}));
+}
+
+function errors() {
+    if (facts.confusion && machine.outputs <= MOST_CLASSES_ACROSS) return confusion();
+    return facts.classes ? classScores() : facts.points?.length > 0 && residuals();
+}
+
+function importance(id, title) {
+    const about = id === "columns" && facts.shuffled
+        ? "How far the votes move when it is shuffled" : "How much of the rules' weight rests on it";
+    const telling = facts[id].length > (facts.words.length ? 1 : 0);
+    return telling && section(id, title, about, html("div", {class: "scroll short"}, bars(facts[id])));
+}
+
+function gallery() {
+    const shelf = name => {
+        const own = facts.rules.filter(rule => rule.class === name);
+        const rules = [...own.filter(rule => rule.weight > 0), ...own.filter(rule => rule.weight < 0)];
+        return rules.length > 0 && html("div", {}, html("h3", {}, quoted(name)), html("div", {class: "shelf"},
+            rules.slice(0, PATTERNS_A_SHELF).map(rule =>
+                html("figure", {}, pattern(rule), html("b", {}, `${rule.weight > 0 ? "+" : ""}${count(rule.weight)}`),
+                    rule.text.split(", ").slice(1).map(place => html("div", {}, place))))));
+    };
+    return facts.rules[0]?.pattern && section("gallery", "Patterns",
+        "The strongest for each output, with their weights and places. White pixels must be bright, black ones dark " +
+        "and orange ones in between; grey ones may be anything.",
+        html("div", {class: "gallery"}, facts.outputs.slice(0, MOST_SHELVES).map(shelf)));
+}
+
+function ruleColumns() {
+    const conditions = rule => rule.text.split(/( AND )/).map((part, n) =>
+        n % 2 ? html("span", {class: "joint"}, part) : quoted(part));
+    const columns = [
+        {key: "pattern", title: "", show: pattern},
+        {key: "text", title: "if", show: conditions},
+        {key: "outcome", title: "then", style: "outcome", show: rule => quoted(rule.outcome)},
+        {key: "weight", format: count},
+        {key: "covers", format: percent},
+        {key: "right", format: percent},
+        {key: "mean", format: amount},
+    ];
+    return columns.filter(({key}) => facts.rules.some(rule => key in rule)).map(column => ({
+        title: column.key,
+        style: column.format ? "number" : "",
+        show: rule => column.key in rule && column.format(rule[column.key]),
+        ...column,
+    }));
+}
+
+function ruleTable() {
+    const columns = ruleColumns(), body = html("tbody", {}), tally = html("span", {role: "status"});
+    const search = html("input", {type: "search", placeholder: "Search the rules", "aria-label": "Search the rules"});
+    const choice = html("select", {"aria-label": "Output"}, html("option", {}, "all outputs"),
+        facts.outputs.map(name => html("option", {}, name)));
+    const more = html("button", {class: "more"}, "Show more");
+    let sorted = facts.rules;
+
+    const show = limit => {
+        const words = search.value.toLowerCase().split(/\s+/), output = facts.outputs[choice.selectedIndex - 1];
+        const found = sorted.filter(rule => (output === undefined || rule.class === output) &&
+            words.every(word => `${rule.text} ${rule.outcome}`.toLowerCase().includes(word)));
+        body.replaceChildren(...found.slice(0, limit).map(rule =>
+            html("tr", {}, columns.map(column => html("td", {class: column.style}, column.show(rule))))));
+        tally.textContent = `${count(found.length)} of ${count(facts.rules.length)}`;
+        more.hidden = found.length <= limit;
+    };
+    const sort = (cell, key) => {
+        const sign = cell.getAttribute("aria-sort") === "descending" ? 1 : -1;
+        for (const other of cell.parentNode.children) other.removeAttribute("aria-sort");
+        cell.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+        sorted = [...facts.rules].sort((a, b) => (key in b) - (key in a) || sign * (a[key] - b[key]));
+        show(RULES_AT_A_TIME);
+    };
+    const titles = columns.map(column => {
+        const cell = html("th", {class: column.style}, column.format ? html("button", {}, column.title) : column.title);
+        if (column.format) cell.onclick = () => sort(cell, column.key);
+        return cell;
+    });
+    search.oninput = choice.onchange = () => show(RULES_AT_A_TIME);
+    more.onclick = () => show(body.children.length + 4 * RULES_AT_A_TIME);
+    show(RULES_AT_A_TIME);
+
+    return section("rules", "Rules",
+        [`Strongest first${facts.rules.length < facts.rule_count ? "; tmctl rules --top 0 lists them all" : ""}. `,
+            "A rule is one vote among many, and need not be right by itself."],
+        html("div", {class: "controls"}, search, machine.outputs > 1 && choice, tally),
+        html("div", {class: "wide"}, html("table", {class: "list"}, html("thead", {}, html("tr", {}, titles)), body)),
+        more);
+}
+
+function settings() {
+    return section("settings", "Settings", `It predicts with ${facts.refit ? "refitted" : "counted"} weights.`,
+        html("code", {}, facts.settings));
+}
+
+fill(document.querySelector("main"), {}, [
+    heading(),
+    figures(),
+    html("div", {class: "cards"}, learningCurve(), errors(), importance("columns", "Column importance"),
+        importance("words", "Word importance")),
+    gallery(),
+    ruleTable(),
+    settings(),
+]);
