@@ -88,7 +88,7 @@ def test_adaptive_is_the_gaussian_rule(learn):
     kernel = np.outer(weights, weights) / weights.sum() ** 2
     padded = np.pad(PIXELS, ((0, 0), (5, 5), (5, 5), (0, 0)), mode="edge")
     means = (np.lib.stride_tricks.sliding_window_view(padded, (11, 11), axis=(1, 2)) * kernel).sum(axis=(-1, -2))
-    assert learn(npy(PIXELS), npy(CLASSES), "--booleanize", "adaptive") == learn(npy(PIXELS > means - 2), npy(CLASSES))
+    assert learn(npy(PIXELS), npy(CLASSES), "--booleanize", "adaptive") == learn(npy(means - 2 < PIXELS), npy(CLASSES))
 
 
 def test_numbers_give_one_model_as_array_text_and_libsvm(learn):

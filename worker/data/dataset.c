@@ -173,8 +173,9 @@ static bool refuse_counts(struct tm_reader *examples, struct tm_reader *labels)
 bool tm_dataset_each(struct tm_dataset *dataset, bool targets_only, bool (*visit)(struct tm_dataset *, void *),
                      void *context)
 {
-    struct tm_reader *first = targets_only && dataset->labels ? dataset->labels : dataset->examples;
-    struct tm_reader *second = first == dataset->labels ? NULL : dataset->labels;
+    const bool labels_only = targets_only && dataset->labels;
+    struct tm_reader *first = labels_only ? dataset->labels : dataset->examples;
+    struct tm_reader *second = labels_only ? NULL : dataset->labels;
     if (!tm_reader_rewind(first) || (second && !tm_reader_rewind(second)))
         return false;
     uint32_t run = 0;
