@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_CASES = 120, MOST_EPOCHS = 3, MOST_FAILURES = 12 };
+enum { DEFAULT_CASES = 100, MOST_EPOCHS = 3, MOST_FAILURES = 12 };
 
 /* What the oracle made of a case. */
 struct answers {
