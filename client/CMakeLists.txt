@@ -37,6 +37,7 @@ add_library(tmctl-verbs STATIC
     tmctl/arguments.c
     tmctl/doctor.c
     tmctl/help.c
+    tmctl/leaderboard.c
     tmctl/logs.c
     tmctl/metrics.c
     tmctl/output.c

@@ -258,7 +258,7 @@ bool tm_options_set(struct tm_options *options, const char *name, const char *va
     struct tm_option_value parsed = {.set = true, .text = value};
     struct tm_option_search search;
     if (!parse_value(option, &parsed)) {
-        bool may_search = option->searchable && options->kind == TM_JOB_TUNE;
+        bool may_search = option->searchable && tm_option_applies(&tm_option_table[TM_OPT_TRIALS], options->kind);
         if (!may_search || !parse_search(option, whole(value), &search)) {
             char expected[160];
             describe_values(option, expected, sizeof expected);

@@ -6,12 +6,15 @@
  */
 #include "proto/options.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define KIND(name) (1u << TM_JOB_##name)
-#define LEARNING (KIND(TRAIN) | KIND(TUNE))
+#define SEARCHING (KIND(TUNE) | KIND(ROUND))
+#define LEARNING (KIND(TRAIN) | KIND(TRIAL) | SEARCHING)
 #define LABELLED (LEARNING | KIND(EVAL) | KIND(RULES) | KIND(REPORT))
 #define READING (LABELLED | KIND(PREDICT) | KIND(EXPLAIN))
+#define ON_A_DEVICE (READING & ~KIND(ROUND))
 
 #define FLAG .type = TM_TYPE_FLAG
 #define TEXT(what) .type = TM_TYPE_TEXT, .placeholder = (what)
@@ -90,8 +93,14 @@ const struct tm_option tm_option_table[TM_OPTION_COUNT] = {
     [TM_OPT_REFIT] = {"refit", FLAG, MODEL(LEARNING),
                       .help = "fit the weights again on the clause outputs; on unless --clauses, -T or -s is set"},
     [TM_OPT_NO_REFIT] = {"no-refit", FLAG, MODEL(LEARNING), .help = "predict with the weights as they were learned"},
-    [TM_OPT_TRIALS] = {"trials", INTEGER(1, 10000), MODEL(KIND(TUNE)), .help = "the most settings to try"},
-    [TM_OPT_FOLDS] = {"folds", INTEGER(2, 20), DATA(KIND(TUNE)), .help = "judge trials by cross-validation"},
+    [TM_OPT_PENALTY] = {"penalty", REAL("X", 1e-6, 1000000), MODEL(KIND(TRAIN)),
+                        .help = "how hard the refit pulls weights to 0; without it, the validation share decides"},
+    [TM_OPT_TRIALS] = {"trials", INTEGER(1, 4000), MODEL(SEARCHING), .help = "the most settings to try"},
+    [TM_OPT_FOLDS] = {"folds", INTEGER(2, 20), DATA(SEARCHING | KIND(TRIAL)),
+                      .help = "judge trials by cross-validation"},
+    [TM_OPT_FOLD] = {"fold", INTEGER(1, 20), DATA(KIND(TRIAL)), .fallback = "1", .help = "the fold to hold out"},
+    [TM_OPT_TRIAL] = {"trial", INTEGER(1, 4000), RUN(KIND(TRIAL)), .help = "its number in the search"},
+    [TM_OPT_MAY_GO_ON] = {"may-go-on", FLAG, RUN(KIND(TRIAL)), .help = "a later round may train its model further"},
 
     [TM_OPT_PROBA] = {"proba", FLAG, RUN(KIND(PREDICT)), .help = "add each class's probability"},
     [TM_OPT_VOTES] = {"votes", FLAG, RUN(KIND(PREDICT)), .help = "add each class's vote"},
@@ -107,9 +116,9 @@ const struct tm_option tm_option_table[TM_OPTION_COUNT] = {
     [TM_OPT_JSON] = {"json", FLAG, RUN(KIND(RULES) | KIND(EXPLAIN)), .help = "write JSON Lines in place of text"},
     [TM_OPT_DRY_RUN] = {"dry-run", FLAG, RUN(LEARNING),
                         .help = "show how the data is read, the settings and the memory needed, and stop"},
-    [TM_OPT_DEVICE] = {"device", SPECIAL(DEVICE, "auto|cpu|gpu|gpu:N"), RUN(READING), .fallback = "auto",
+    [TM_OPT_DEVICE] = {"device", SPECIAL(DEVICE, "auto|cpu|gpu|gpu:N"), RUN(ON_A_DEVICE), .fallback = "auto",
                        .help = "where to run; the result is the same"},
-    [TM_OPT_THREADS] = {"threads", INTEGER(1, 4096), RUN(READING), .help = "CPU threads to use"},
+    [TM_OPT_THREADS] = {"threads", INTEGER(1, 4096), RUN(ON_A_DEVICE), .help = "CPU threads to use"},
     [TM_OPT_CHECKPOINT_EVERY] = {"checkpoint-every", REAL("SECONDS", 0, 86400), RUN(LEARNING), .fallback = "10",
                                  .help = "the time between checkpoints; 0 for every step"},
     [TM_OPT_INJECT] = {"inject", SPECIAL(INJECTION, "KIND@EPOCH[,always]"), RUN(LEARNING),
@@ -117,9 +126,9 @@ const struct tm_option tm_option_table[TM_OPTION_COUNT] = {
 };
 
 static const char *const kind_names[TM_JOB_KIND_COUNT] = {
-    [TM_JOB_TRAIN] = "train",     [TM_JOB_PREDICT] = "predict", [TM_JOB_EVAL] = "eval",
-    [TM_JOB_INSPECT] = "inspect", [TM_JOB_RULES] = "rules",     [TM_JOB_EXPLAIN] = "explain",
-    [TM_JOB_REPORT] = "report",   [TM_JOB_EXPORT] = "export",   [TM_JOB_TUNE] = "tune",
+    [TM_JOB_TRAIN] = "train", [TM_JOB_PREDICT] = "predict", [TM_JOB_EVAL] = "eval",     [TM_JOB_INSPECT] = "inspect",
+    [TM_JOB_RULES] = "rules", [TM_JOB_EXPLAIN] = "explain", [TM_JOB_REPORT] = "report", [TM_JOB_EXPORT] = "export",
+    [TM_JOB_TUNE] = "tune",   [TM_JOB_TRIAL] = "trial",     [TM_JOB_ROUND] = "round",
 };
 
 const char *tm_job_kind_name(enum tm_job_kind kind)
@@ -151,4 +160,12 @@ const struct tm_option *tm_option_find(const char *name)
 bool tm_option_applies(const struct tm_option *option, enum tm_job_kind kind)
 {
     return option->kinds & (1u << kind);
+}
+
+struct tm_option_spelling tm_option_spell(const struct tm_option *option)
+{
+    struct tm_option_spelling spelling = {{'-', option->letter}};
+    if (!option->letter)
+        snprintf(spelling.text, sizeof spelling.text, "--%s", option->name);
+    return spelling;
 }

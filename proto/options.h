@@ -30,6 +30,8 @@ enum tm_job_kind {
     TM_JOB_REPORT,
     TM_JOB_EXPORT,
     TM_JOB_TUNE,
+    TM_JOB_TRIAL, /* one setting of a search, on one fold */
+    TM_JOB_ROUND, /* one step of a search whose trials run elsewhere */
     TM_JOB_KIND_COUNT
 };
 
@@ -74,8 +76,12 @@ enum tm_option_id {
     TM_OPT_SEED,
     TM_OPT_REFIT,
     TM_OPT_NO_REFIT,
+    TM_OPT_PENALTY,
     TM_OPT_TRIALS,
     TM_OPT_FOLDS,
+    TM_OPT_FOLD,
+    TM_OPT_TRIAL,
+    TM_OPT_MAY_GO_ON,
 
     TM_OPT_PROBA,
     TM_OPT_VOTES,
@@ -192,6 +198,12 @@ bool tm_job_kind_find(const char *name, enum tm_job_kind *kind);
 /* By name or letter, without dashes. NULL if there is none. */
 const struct tm_option *tm_option_find(const char *name);
 bool tm_option_applies(const struct tm_option *option, enum tm_job_kind kind);
+
+/* As it is usually typed: "-T" or "--clauses". */
+struct tm_option_spelling {
+    char text[32];
+};
+struct tm_option_spelling tm_option_spell(const struct tm_option *option);
 
 /* Every option takes its default, and none counts as set. */
 void tm_options_init(struct tm_options *options, enum tm_job_kind kind);

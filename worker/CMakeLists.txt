@@ -48,6 +48,12 @@ add_library(tm-jobs STATIC
     predict.c
     pulse.c
     runner.c
+    search/orders.c
+    search/outline.c
+    search/search.c
+    search/space.c
+    search/trial.c
+    search/tune.c
     self_test.c
     text.c
     train.c

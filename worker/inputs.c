@@ -134,6 +134,8 @@ static struct tm_data_options data_options(const struct tm_options *options)
         .max_features = tm_option_integer(options, TM_OPT_MAX_FEATURES),
         .features = tm_option_integer(options, TM_OPT_FEATURES),
         .shape = {shape.height, shape.width, shape.channels},
+        .fold = tm_option_integer(options, TM_OPT_FOLD) - 1,
+        .folds = tm_option_integer(options, TM_OPT_FOLDS),
     };
 }
 

@@ -28,6 +28,10 @@ void report_run(struct job *job);
 
 void export_prepare(struct job *job);
 
+void tune_prepare(struct job *job);
+void round_prepare(struct job *job);
+void trial_run(struct job *job);
+
 /* Not a job: holds this worker's device to the CPU engine's answer. */
 void self_test_run(struct job *job);
 

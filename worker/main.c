@@ -18,11 +18,10 @@ static const struct kind {
     void (*prepare)(struct job *job);
     void (*run)(struct job *job);
 } kinds[TM_JOB_KIND_COUNT] = {
-    [TM_JOB_TRAIN] = {train_prepare, train_run},
-    [TM_JOB_PREDICT] = {predict_prepare, predict_run},
-    [TM_JOB_EVAL] = {eval_prepare, eval_run},
-    [TM_JOB_INSPECT] = {inspect_prepare, NULL},
-    [TM_JOB_RULES] = {rules_prepare, rules_run},
+    [TM_JOB_TRAIN] = {train_prepare, train_run}, [TM_JOB_PREDICT] = {predict_prepare, predict_run},
+    [TM_JOB_EVAL] = {eval_prepare, eval_run},    [TM_JOB_INSPECT] = {inspect_prepare, NULL},
+    [TM_JOB_TUNE] = {tune_prepare, NULL},        [TM_JOB_ROUND] = {round_prepare, NULL},
+    [TM_JOB_TRIAL] = {train_prepare, trial_run}, [TM_JOB_RULES] = {rules_prepare, rules_run},
     [TM_JOB_EXPLAIN] = {explain_prepare, NULL},
     [TM_JOB_REPORT] = {report_prepare, report_run},
     [TM_JOB_EXPORT] = {export_prepare, NULL},
@@ -143,6 +142,8 @@ int main(int argc, char **argv)
     /* A write that fails must return its cause, which the job then reports. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* A batch system sends this to every process of a job, and tmd needs the worker for a last checkpoint. */
+    signal(SIGTERM, SIG_IGN);
     json_set_alloc_funcs(allocate_for_json, free);
 
     serve(take_lease());

@@ -44,9 +44,10 @@ static void plan_time(Tm__Plan *plan, const struct tm_machine *machine, const st
     /* Banks learn apart, so each can have a thread however small it is. */
     const double useful = fmin(fmax(work / (steps + 1) / WORK_A_THREAD, shape->banks), work / WORK_A_THREAD / 10);
     const double threads = fmax(1, fmin(useful, usable_cores()));
-    const double on_cpu = passes * work / CORE_WORK_A_SECOND / threads;
-    const double on_gpu =
-        GPU_START_SECONDS + passes * (work / GPU_WORK_A_SECOND + steps * GPU_STEP_SECONDS + GPU_EPOCH_SECONDS);
+    /* One of many gets one core, but leaves the GPU to another: worth it unless the last of them ends far later. */
+    const double on_cpu = passes * work / CORE_WORK_A_SECOND / (workload.one_of_many ? usable_cores() / 2 : threads);
+    const double on_gpu = (workload.one_of_many ? 0 : GPU_START_SECONDS) +
+                          passes * (work / GPU_WORK_A_SECOND + steps * GPU_STEP_SECONDS + GPU_EPOCH_SECONDS);
     TM_SET(plan, threads, (uint32_t)threads);
     TM_SET(plan, cpu_faster, on_cpu < on_gpu);
 }

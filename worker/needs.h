@@ -11,6 +11,7 @@ struct workload {
     uint64_t scored;  /* rows in other sets, all scored once an epoch */
     uint32_t epochs;  /* 0 for a job that only scores */
     bool with_table;  /* it scores with a table of weights */
+    bool one_of_many; /* like jobs run beside it, which share the cores and the start of a GPU worker */
     uint64_t other_host_bytes;
 };
 

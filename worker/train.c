@@ -1,4 +1,6 @@
 /* train: settles the settings and the needs in PREPARE; in RUN trains, finishes the model and writes it. */
+#include "worker/train.h"
+
 #include "worker/inputs.h"
 #include "worker/kinds.h"
 #include "worker/learn/epochs.h"
@@ -22,7 +24,7 @@ static bool read_earlier_model(struct job *job, const struct model **from, const
     return *from && settings_check_from(job, *from);
 }
 
-static Tm__Plan plan_for(const struct settings *settings, const struct tm_prepared *data)
+static Tm__Plan plan_for(const struct job *job, const struct settings *settings, const struct tm_prepared *data)
 {
     /* Finishing takes the place of the training and validation rows on the device, with some of the same. */
     const uint32_t trained = data->train.examples.count;
@@ -32,6 +34,7 @@ static Tm__Plan plan_for(const struct settings *settings, const struct tm_prepar
             (uint64_t)MIN(trained, EPOCHS_WATCHED_ROWS) + data->validation.examples.count + data->test.examples.count,
         .epochs = settings->schedule.last_epoch - settings->schedule.first_epoch,
         .with_table = settings->refit,
+        .one_of_many = job->options.kind == TM_JOB_TRIAL,
         .other_host_bytes =
             finish_bytes(&settings->machine, data, settings->refit) + (uint64_t)trained * sizeof(uint32_t),
     };
@@ -116,7 +119,7 @@ void train_prepare(struct job *job)
     if (!data || !settings_choose(job, from, data, &settings))
         return;
 
-    Tm__Plan plan = plan_for(&settings, data);
+    Tm__Plan plan = plan_for(job, &settings, data);
     note_settings(&settings, data, &plan);
     if (tm_option_flag(&job->options, TM_OPT_DRY_RUN))
         finish_dry_run(job, &settings, data, &plan);
@@ -156,6 +159,18 @@ static void undo_finishing(struct model *model)
     model->checkpoint = NULL;
 }
 
+bool train_open(struct job *job, const struct tm_prepared *data, struct model *model, struct progress *progress,
+                struct runner *runner)
+{
+    if (!checkpoint_resume(job, data, model, progress) && !begin(job, data, model, progress))
+        return false;
+    undo_finishing(model);
+    runner_open(runner, job, model);
+    if (progress->position.epoch > 0 || progress->position.step > 0)
+        runner_load(runner);
+    return true;
+}
+
 static json_t *finish(struct model *model, struct runner *runner, const struct tm_prepared *data, struct tm_set *test)
 {
     json_t *validation = finish_model(model, runner, data, json_is_true(json_object_get(model->recipe, "refit")));
@@ -181,14 +196,10 @@ void train_run(struct job *job)
     const struct tm_prepared *data = inputs_prepared(job);
     struct model model;
     struct progress progress;
-    if (!checkpoint_resume(job, data, &model, &progress) && !begin(job, data, &model, &progress))
-        return;
-    undo_finishing(&model);
-
     struct runner runner;
-    runner_open(&runner, job, &model);
-    if (progress.position.epoch > 0 || progress.position.step > 0)
-        runner_load(&runner);
+    if (!train_open(job, data, &model, &progress, &runner))
+        return;
+
     struct tm_set *test = runner_add(&runner, &data->test.examples);
     json_t *result = epochs_run(&model, &runner, data, test, &progress) ? finish(&model, &runner, data, test) : NULL;
     runner_close(&runner);

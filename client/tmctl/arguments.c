@@ -196,10 +196,8 @@ static tmc_code check_flags(struct command *command)
         enum flag_id flag, other;
         bool together;
     } rules[] = {
-        {FLAG_STATE_DIR, FLAG_LOCAL, true},
-        {FLAG_TEST_LABELS, FLAG_TEST, true},
-        {FLAG_SOCKET, FLAG_LOCAL, false},
-        {FLAG_DETACH, FLAG_LOCAL, false},
+        {FLAG_STATE_DIR, FLAG_LOCAL, true}, {FLAG_TEST_LABELS, FLAG_TEST, true}, {FLAG_SOCKET, FLAG_LOCAL, false},
+        {FLAG_DETACH, FLAG_LOCAL, false},   {FLAG_CSV, FLAG_DETACH, false},
     };
     for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
         if (command->flags[rules[i].flag] && (command->flags[rules[i].other] != NULL) != rules[i].together)

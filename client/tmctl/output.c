@@ -52,7 +52,8 @@ static tmc_code check_standard_output(struct command *command)
 }
 
 /* Training may replace the model that it goes on from. */
-static tmc_code check_not_an_input(struct command *command, const char *path, const struct stat *output)
+static tmc_code check_not_an_input(struct command *command, const char *flag, const char *path,
+                                   const struct stat *output)
 {
     for (size_t i = 0; i < command->input_count; i++) {
         const struct input *input = &command->inputs[i];
@@ -61,18 +62,38 @@ static tmc_code check_not_an_input(struct command *command, const char *path, co
             continue;
         bool found = (strcmp(input->path, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(input->path, &status)) == 0;
         if (found && status.st_dev == output->st_dev && status.st_ino == output->st_ino)
-            return complain(command, TMC_BAD_INPUT, "-o %s would overwrite an input of this job", path);
+            return complain(command, TMC_BAD_INPUT, "%s %s would overwrite an input of this job", flag, path);
     }
     return TMC_OK;
+}
+
+static tmc_code check_path(struct command *command, const char *flag, const char *path)
+{
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (!exists && errno != ENOENT)
+        return complain(command, TMC_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
+    if (exists ? S_ISDIR(status.st_mode) : path[strlen(path) - 1] == '/')
+        return complain(command, TMC_BAD_INPUT, "%s %s names a folder, not a file", flag, path);
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    bool renamed = !exists || S_ISREG(status.st_mode);
+    if ((exists && access(path, W_OK) != 0) || (renamed && access(dirname(folder), W_OK | X_OK) != 0))
+        return complain(command, TMC_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
+    return exists && renamed ? check_not_an_input(command, flag, path, &status) : TMC_OK;
 }
 
 tmc_code check_output(struct command *command)
 {
     /* The command that is tried out with --dry-run names the model's file, which the report must not replace. */
     if (is_dry_run(command))
-        command->flags[FLAG_OUTPUT] = NULL;
+        command->flags[FLAG_OUTPUT] = command->flags[FLAG_CSV] = NULL;
 
-    const char *path = command->flags[FLAG_OUTPUT];
+    const char *path = command->flags[FLAG_OUTPUT], *table = command->flags[FLAG_CSV];
+    if (table && (strcmp(table, "-") == 0 || (path && strcmp(table, path) == 0)))
+        return complain(command, TMC_BAD_INPUT, "--csv needs a file of its own");
+    if (table && check_path(command, "--csv", table))
+        return TMC_BAD_INPUT;
     if (!path && output_kind(command) == OUTPUT_FILE && !command->flags[FLAG_DETACH])
         return complain(command, TMC_BAD_INPUT, "%s needs -o FILE for this output", command->verb->name);
     if (!path)
@@ -80,18 +101,7 @@ tmc_code check_output(struct command *command)
     if (strcmp(path, "-") == 0)
         return check_standard_output(command);
 
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (!exists && errno != ENOENT)
-        return complain(command, TMC_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
-    if (exists ? S_ISDIR(status.st_mode) : path[strlen(path) - 1] == '/')
-        return complain(command, TMC_BAD_INPUT, "-o %s names a folder, not a file", path);
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s", path);
-    bool renamed = !exists || S_ISREG(status.st_mode);
-    if ((exists && access(path, W_OK) != 0) || (renamed && access(dirname(folder), W_OK | X_OK) != 0))
-        return complain(command, TMC_BAD_INPUT, "cannot write %s: %s", path, strerror(errno));
-    return exists && renamed ? check_not_an_input(command, path, &status) : TMC_OK;
+    return check_path(command, "-o", path);
 }
 
 struct row_printer {

@@ -122,7 +122,31 @@ void progress_clear(struct progress *progress)
 {
     if (progress->drawn)
         fputs("\r\033[K", stderr);
+    if (progress->board_lines > 0)
+        fprintf(stderr, "\r\033[%uA\033[J", progress->board_lines);
     progress->drawn = false;
+    progress->board_lines = 0;
+}
+
+/* Results come in bursts, but the last of one may be followed by a long silence, so only verdicts are skipped. */
+static void draw_board(struct progress *progress, const json_t *event)
+{
+    if (text_is(event, "event", "candidate") || text_is(event, "event", "trial"))
+        return;
+    progress_clear(progress);
+    progress->board_lines = leaderboard_draw(&progress->board, stderr, terminal_columns(stderr) - 1);
+}
+
+/* Returns whether the event needs no line of its own. */
+static bool show_on_board(struct progress *progress, json_t *event)
+{
+    if (!leaderboard_take(&progress->board, event))
+        return false;
+    bool worth_a_line = text_is(event, "event", "search") || text_is(event, "state", "failed");
+    if (!is_interactive(stderr) || !is_interactive(progress->stream) || worth_a_line)
+        return text_is(event, "event", "child");
+    draw_board(progress, event);
+    return true;
 }
 
 /* Returns whether the event is one that the bar stands for. */
@@ -144,9 +168,11 @@ static bool track(struct progress *progress, const json_t *event)
     return true;
 }
 
-void progress_show(struct progress *progress, const json_t *event)
+void progress_show(struct progress *progress, json_t *event)
 {
     char text[4096];
+    if (show_on_board(progress, event))
+        return;
     bool on_bar = track(progress, event) && is_interactive(stderr);
     if (on_bar)
         draw_bar(progress);
@@ -171,6 +197,13 @@ void progress_summarize(const struct progress *progress, const json_t *done)
     if (restarts > 0)
         append(text, sizeof text, ", %.0f restart%s", restarts, restarts == 1 ? "" : "s");
     append_scores(done, text, sizeof text);
-    say_styled(progress->stream, STYLE_GREEN, "job %.0f succeeded", number_at(done, "job"));
+    if (is_interactive(progress->stream))
+        leaderboard_draw(&progress->board, progress->stream, terminal_columns(progress->stream) - 1);
+    if (text_at(done, "command")[0])
+        say_styled(progress->stream, STYLE_GREEN, "trial %.0f won", number_at(done, "trial"));
+    else
+        say_styled(progress->stream, STYLE_GREEN, "job %.0f succeeded", number_at(done, "job"));
     say(progress->stream, "%s\n", text);
+    if (text_at(done, "command")[0])
+        say(progress->stream, "to train it again: %s\n", text_at(done, "command"));
 }

@@ -2,6 +2,8 @@
 #ifndef TM_CLIENT_TMCTL_PROGRESS_H
 #define TM_CLIENT_TMCTL_PROGRESS_H
 
+#include "client/tmctl/leaderboard.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -16,11 +18,14 @@ struct progress {
     char scores[96];                      /* of the last epoch */
     double drawn_at;
     bool drawn;
+
+    struct leaderboard board; /* a search has this in place of the bar */
+    unsigned board_lines;     /* on the screen */
 };
 
-void progress_show(struct progress *progress, const json_t *event);
+void progress_show(struct progress *progress, json_t *event);
 
-/* Takes the bar off the screen. */
+/* Takes the bar or the board off the screen. */
 void progress_clear(struct progress *progress);
 
 /* The closing line for a job that succeeded. */

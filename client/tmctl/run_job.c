@@ -2,10 +2,9 @@
  * The verbs that make a job or follow one. Ctrl-C cancels a job that this command made, and only ends the watch of any
  * other. The done line is held back until the output has been saved, so a script that sees it can use the file.
  */
-#include "client/tmctl/tmctl.h"
+#include "client/tmctl/run_job.h"
 
 #include "client/tmctl/print.h"
-#include "client/tmctl/progress.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,17 +12,16 @@
 #include <string.h>
 #include <unistd.h>
 
-struct follower {
-    struct command *command;
-    bool owns_job; /* this command made it */
-    bool quiet;    /* shows only the end */
-    struct progress progress;
-    uint64_t seen;
-    bool detached;
-    json_t *done;
-};
+struct follower follower_for(struct command *command, bool owns_job, bool quiet)
+{
+    const char *path = command->flags[FLAG_OUTPUT];
+    bool trains = output_kind(command) == OUTPUT_MODEL;
+    bool stdout_is_free = trains && !command->flags[FLAG_DETACH] && !(path && strcmp(path, "-") == 0);
+    return (struct follower){command, owns_job, quiet,
+                             .progress = {.stream = stdout_is_free ? stdout : stderr, .trains = trains}};
+}
 
-static int on_event(const char *text, void *context)
+int follower_take(const char *text, void *context)
 {
     struct follower *follower = context;
     const char *const *given = follower->command->flags;
@@ -34,8 +32,10 @@ static int on_event(const char *text, void *context)
     }
     if (!follower->quiet && given[FLAG_JSON])
         puts(text);
-    else if (!follower->quiet)
+    if (!follower->quiet && !given[FLAG_JSON])
         progress_show(&follower->progress, event);
+    else
+        leaderboard_take(&follower->progress.board, event);
     follower->detached = given[FLAG_DETACH] && text_is(event, "event", "prepared");
     json_decref(event);
     bool unread = !flush_output() && !follower->owns_job;
@@ -45,7 +45,7 @@ static int on_event(const char *text, void *context)
 static tmc_code watch(struct follower *follower)
 {
     struct command *command = follower->command;
-    tmc_code code = tmc_watch(command->client, command->job, &follower->seen, TMC_FOREVER, on_event, follower);
+    tmc_code code = tmc_watch(command->client, command->job, &follower->seen, TMC_FOREVER, follower_take, follower);
     progress_clear(&follower->progress);
     return code;
 }
@@ -119,30 +119,50 @@ static void print_done(struct follower *follower, tmc_code code)
     command->ended_in_json = true;
 }
 
-static tmc_code follow(struct command *command, bool owns_job, bool quiet)
+/* A search that failed or was cancelled still has trials to tell of. An earlier error stays the one reported. */
+static tmc_code save_trials(const struct follower *follower, tmc_code code)
 {
-    const char *path = command->flags[FLAG_OUTPUT];
-    bool trains = output_kind(command) == OUTPUT_MODEL;
-    bool stdout_is_free = trains && !command->flags[FLAG_DETACH] && !(path && strcmp(path, "-") == 0);
-    struct follower follower = {command, owns_job, quiet,
-                                .progress = {.stream = stdout_is_free ? stdout : stderr, .trains = trains}};
-
-    tmc_code code = watch_or_cancel(&follower);
-    if (!code && follower.detached)
-        announce_detached(command);
-    if (!follower.done)
+    struct command *command = follower->command;
+    const char *path = command->flags[FLAG_CSV];
+    if (!path)
         return code;
+    if (!follower->progress.board.search)
+        return code ? code : complain(command, TMC_BAD_INPUT, "--csv needs a search, and this job is none");
+    if (leaderboard_save(&follower->progress.board, path) || code)
+        return code;
+    return complain(command, TMC_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+}
 
-    const char *handle = text_at(follower.done, "output");
-    bool has_output = owns_job && handle[0];
+static tmc_code conclude(struct follower *follower, tmc_code code)
+{
+    struct command *command = follower->command;
+    const char *handle = text_at(follower->done, "output");
+    bool has_output = follower->owns_job && handle[0];
     if (!code && has_output)
         code = deliver_output(command, handle);
+    code = save_trials(follower, code);
     if (command->flags[FLAG_JSON])
-        print_done(&follower, code);
+        print_done(follower, code);
     else if (!code)
-        announce_success(&follower, has_output);
-    json_decref(follower.done);
+        announce_success(follower, has_output);
     return code;
+}
+
+tmc_code follower_finish(struct follower *follower, tmc_code code)
+{
+    if (!code && follower->detached)
+        announce_detached(follower->command);
+    if (follower->done)
+        code = conclude(follower, code);
+    json_decref(follower->done);
+    leaderboard_free(&follower->progress.board);
+    return code;
+}
+
+static tmc_code follow(struct command *command, bool owns_job, bool quiet)
+{
+    struct follower follower = follower_for(command, owns_job, quiet);
+    return follower_finish(&follower, watch_or_cancel(&follower));
 }
 
 /* A file of such a name comes first. */
@@ -151,27 +171,35 @@ static uint64_t job_named_by(const char *path)
     return strncmp(path, "job:", 4) == 0 && access(path, F_OK) != 0 ? parse_job_id(path + 4) : 0;
 }
 
-/* So that a slip in the last name is found before a daemon starts or a gigabyte is sent. */
-static tmc_code check_inputs(struct command *command)
+tmc_code check_files(struct command *command)
 {
     for (size_t i = 0; i < command->input_count; i++) {
         const char *path = command->inputs[i].path;
         if (strcmp(path, "-") != 0 && !job_named_by(path) && access(path, R_OK) != 0)
             return complain(command, TMC_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
     }
-    return TMC_OK;
+    return check_output(command);
+}
+
+tmc_code upload_input(tmc_client *client, const struct input *input, char handle[TMC_HANDLE_SIZE])
+{
+    if (strcmp(input->path, "-") == 0)
+        return tmc_upload_fd(client, STDIN_FILENO, handle);
+    uint64_t job = job_named_by(input->path);
+    return job ? tmc_output(client, job, handle) : tmc_upload_file(client, input->path, handle);
+}
+
+const char *input_name(const struct input *input)
+{
+    return strcmp(input->path, "-") == 0 ? "standard input" : input->path;
 }
 
 static tmc_code add_input(tmc_client *client, const struct input *input, tmc_request *request)
 {
     char handle[TMC_HANDLE_SIZE];
-    bool from_stdin = strcmp(input->path, "-") == 0;
-    uint64_t job = job_named_by(input->path);
-    tmc_code code = from_stdin ? tmc_upload_fd(client, STDIN_FILENO, handle)
-                    : job      ? tmc_output(client, job, handle)
-                               : tmc_upload_file(client, input->path, handle);
+    tmc_code code = upload_input(client, input, handle);
     if (!code)
-        tmc_request_input(request, input->role, handle, from_stdin ? "standard input" : input->path);
+        tmc_request_input(request, input->role, handle, input_name(input));
     return code;
 }
 
@@ -198,9 +226,7 @@ static tmc_code submit(struct command *command)
 
 tmc_code run_job(struct command *command)
 {
-    tmc_code code = check_inputs(command);
-    if (!code)
-        code = check_output(command);
+    tmc_code code = check_files(command);
     if (!code)
         code = submit(command);
     return code ? code : follow(command, true, false);

@@ -21,6 +21,7 @@ enum flag_id {
     FLAG_TEST_LABELS,
     FLAG_FROM,
     FLAG_OUTPUT,
+    FLAG_CSV,
     FLAG_DETACH,
     FLAG_DEVICE,
     FLAG_JSON,

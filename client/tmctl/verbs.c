@@ -3,11 +3,14 @@
 
 #define WITH(name) (1u << FLAG_##name)
 #define JOB (WITH(OUTPUT) | WITH(DETACH))
-#define LEARNING (JOB | WITH(LABELS) | WITH(TEST) | WITH(TEST_LABELS) | WITH(FROM))
+#define LEARNING (JOB | WITH(LABELS) | WITH(TEST) | WITH(TEST_LABELS))
 
 const struct verb verbs[] = {
-    {"train", "DATA", run_job, LEARNING, OUTPUT_MODEL, .summary = "Train a model",
+    {"train", "DATA", run_job, LEARNING | WITH(FROM), OUTPUT_MODEL, .summary = "Train a model",
      .example = "houses.csv --target price -o houses.tm"},
+    {"tune", "DATA", run_job, LEARNING | WITH(CSV), OUTPUT_MODEL,
+     .summary = "Search for the best settings, and train them",
+     .example = "houses.csv --target price -s 3,5,10 -T 100..10000 -o houses.tm"},
     {"predict", "MODEL DATA", run_job, JOB, OUTPUT_CSV, .summary = "Write a model's predictions as CSV",
      .example = "houses.tm new.csv --keep address -o prices.csv"},
     {"eval", "MODEL DATA", run_job, JOB | WITH(LABELS), OUTPUT_TEXT, .summary = "Score a model on labelled data",
@@ -24,8 +27,8 @@ const struct verb verbs[] = {
      .example = "houses.tm --format c -o houses.c"},
 
     {"jobs", "", run_jobs, .summary = "List the jobs of all users", .example = "--json"},
-    {"watch", "ID", run_watch, .summary = "Follow a job until it ends", .example = "7"},
-    {"wait", "ID", run_wait, .summary = "Wait for a job, and exit as it did", .example = "7"},
+    {"watch", "ID", run_watch, WITH(CSV), .summary = "Follow a job until it ends", .example = "7"},
+    {"wait", "ID", run_wait, WITH(CSV), .summary = "Wait for a job, and exit as it did", .example = "7"},
     {"fetch", "ID", run_fetch, WITH(OUTPUT), OUTPUT_FILE, .summary = "Save what a job made",
      .example = "7 -o houses.tm"},
     {"logs", "ID", run_logs, .summary = "Show what happened to a job, with its crash records", .example = "7"},
@@ -50,6 +53,7 @@ const struct flag flags[FLAG_COUNT] = {
     [FLAG_TEST_LABELS] = {"test-labels", 0, "FILE", "test-labels", "the labels of those examples"},
     [FLAG_FROM] = {"from", 0, "MODEL", "model", "go on training this model, with its settings"},
     [FLAG_OUTPUT] = {"output", 'o', "FILE", NULL, "where to save the result; - for standard output"},
+    [FLAG_CSV] = {"csv", 0, "FILE", NULL, "where to save a table of all the trials of a search"},
     [FLAG_DETACH] = {"detach", 0, NULL, NULL, "print the job's number and return once its input has been checked"},
     [FLAG_DEVICE] = {"device", 0, "auto|cpu|gpu|gpu:N", NULL, "where to run it this time"},
     [FLAG_JSON] = {"json", 0, NULL, NULL, "print JSON Lines, and nothing else, on standard output"},

@@ -41,6 +41,7 @@ struct finishing {
     struct truth truth;
     uint32_t fitted;               /* the sample's training rows, which come first */
     uint32_t first_judged, judged; /* its validation rows, or some training rows if it has none */
+    double penalty;                /* of --penalty, or 0 */
     float *scores;                 /* [judged][outputs] */
 };
 
@@ -119,9 +120,9 @@ static unsigned iterations_for(const struct matrix *matrix)
 static double search_penalties(struct finishing *finishing, struct fit *fit, struct calibration *best)
 {
     quad *best_parameters = job_allocate(fit->size, sizeof(quad));
-    double strictness = FIRST_STRICTNESS, best_strictness = strictness;
+    double strictness = finishing->penalty > 0 ? finishing->penalty : FIRST_STRICTNESS, best_strictness = strictness;
     *best = (struct calibration){.loss = INFINITY};
-    for (int n = 0; n < PENALTIES; n++) {
+    for (int n = 0; n < (finishing->penalty > 0 ? 1 : PENALTIES); n++) {
         fit_improve(fit, finishing->fitted, strictness, iterations_for(fit->matrix));
         const struct calibration trial = judge_fit(finishing, fit);
         if (!(trial.loss < best->loss))
@@ -183,11 +184,14 @@ static void refit_weights(struct finishing *finishing, struct calibration counte
     fit_init(&fit, &matrix, &finishing->truth, finishing->runner->job->pulse);
 
     struct calibration best = {.factor = finishing->truth.task != TM_REGRESS, .loss = -INFINITY};
-    const double strictness = finishing->first_judged ? search_penalties(finishing, &fit, &best) : UNJUDGED_STRICTNESS;
+    double strictness = finishing->penalty > 0 ? finishing->penalty : UNJUDGED_STRICTNESS;
+    if (finishing->first_judged)
+        strictness = search_penalties(finishing, &fit, &best);
     const bool kept = best.loss < counted.loss;
     if (kept && finishing->first_judged) {
         store_fit(finishing, &fit, best.factor);
         judge_model(finishing, figures);
+        json_object_set_new(*figures, "penalty", json_real(strictness));
     }
     if (kept) {
         fit_improve(&fit, matrix.rows, strictness, iterations_for(&matrix));
@@ -207,6 +211,7 @@ json_t *finish_model(struct model *model, struct runner *runner, const struct tm
 {
     const struct tm_machine *machine = &model->machine;
     struct finishing finishing = {.model = model, .runner = runner, .target = &data->encoder->target};
+    finishing.penalty = json_number_value(json_object_get(model->recipe, "penalty"));
     finishing.fitted = fitted_rows(machine, data, refit);
     sample_take(&finishing.sample, data, finishing.fitted, most_judged(machine));
     const uint32_t held_out = finishing.sample.rows.examples.count - finishing.fitted;

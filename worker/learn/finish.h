@@ -13,7 +13,8 @@ uint64_t finish_bytes(const struct tm_machine *machine, const struct tm_prepared
 
 /*
  * Finishes `model`, which is the runner's and has no refit yet. Returns the model's figures on validation rows that it
- * had not seen when they were taken, as a new object, or NULL if there are none.
+ * had not seen when they were taken, as a new object, or NULL if there are none. It has the "penalty" of a refit
+ * that was kept.
  */
 json_t *finish_model(struct model *model, struct runner *runner, const struct tm_prepared *data, bool refit);
 

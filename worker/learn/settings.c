@@ -97,11 +97,10 @@ bool settings_check_from(struct job *job, const struct model *from)
         const struct tm_option *option = &tm_option_table[id];
         if (!tm_option_is_set(&job->options, id) || !contradicts(from, &job->options, id))
             continue;
-        const char letter[] = {option->letter, '\0'};
         return job_refuse(job,
-                          "%s%s is not what %s was trained with, and --from keeps a model's settings. "
+                          "%s is not what %s was trained with, and --from keeps a model's settings. "
                           "Leave the option out; tmctl inspect shows the settings.",
-                          *letter ? "-" : "--", *letter ? letter : option->name, name);
+                          tm_option_spell(option).text, name);
     }
     return true;
 }
@@ -199,6 +198,8 @@ bool settings_choose(struct job *job, const struct model *from, const struct tm_
 {
     *settings = (struct settings){.validation = settings_validation(&job->options, from),
                                   .refit = wants_refit(&job->options, from)};
+    if (!settings->refit && tm_option_is_set(&job->options, TM_OPT_PENALTY))
+        return job_refuse(job, "--penalty needs --refit");
     if (from)
         settings->machine = from->machine;
     else if (!choose_machine(job, data, &settings->machine))
@@ -211,6 +212,8 @@ void settings_store_recipe(const struct settings *settings, const struct tm_opti
 {
     json_object_set_new(recipe, "validation", json_real(settings->validation));
     json_object_set_new(recipe, "refit", json_boolean(settings->refit));
+    if (tm_option_is_set(options, TM_OPT_PENALTY))
+        json_object_set_new(recipe, "penalty", json_real(tm_option_real(options, TM_OPT_PENALTY)));
     if (tm_option_is_set(options, TM_OPT_BOOLEANIZE))
         json_object_set_new(recipe, "booleanize", json_string(tm_option_text(options, TM_OPT_BOOLEANIZE)));
 }
