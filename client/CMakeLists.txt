@@ -47,6 +47,10 @@ add_library(tmctl-verbs STATIC
     tmctl/run_job.c
     tmctl/service.c
     tmctl/signals.c
+    tmctl/slurm/array.c
+    tmctl/slurm/driver.c
+    tmctl/slurm/folder.c
+    tmctl/slurm/task.c
     tmctl/verbs.c
 )
 target_link_libraries(tmctl-verbs PUBLIC tmclient-static tm-options PkgConfig::tmctl_needs ${CSV_LIBRARY})

@@ -127,7 +127,8 @@ static tmc_code parse_switch(struct command *command, const char *argument, cons
         return refuse_switch(command, argument, word.name);
 
     const char *placeholder = word.flag ? word.flag->placeholder : word.option->placeholder;
-    if (placeholder && !word.value && next && strncmp(next, "--", 2) != 0) {
+    bool takes_dashes = word.flag == &flags[FLAG_SBATCH];
+    if (placeholder && !word.value && next && (takes_dashes || strncmp(next, "--", 2) != 0)) {
         word.value = next;
         *used_next = true;
     }
@@ -197,7 +198,9 @@ static tmc_code check_flags(struct command *command)
         bool together;
     } rules[] = {
         {FLAG_STATE_DIR, FLAG_LOCAL, true}, {FLAG_TEST_LABELS, FLAG_TEST, true}, {FLAG_SOCKET, FLAG_LOCAL, false},
-        {FLAG_DETACH, FLAG_LOCAL, false},   {FLAG_CSV, FLAG_DETACH, false},
+        {FLAG_DETACH, FLAG_LOCAL, false},   {FLAG_CSV, FLAG_DETACH, false},      {FLAG_SLURM, FLAG_WORK_DIR, true},
+        {FLAG_WORK_DIR, FLAG_SLURM, true},  {FLAG_SBATCH, FLAG_SLURM, true},     {FLAG_ARRAY, FLAG_SLURM, true},
+        {FLAG_SLURM, FLAG_DETACH, false},   {FLAG_SLURM, FLAG_SOCKET, false},    {FLAG_SLURM, FLAG_LOCAL, false},
     };
     for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
         if (command->flags[rules[i].flag] && (command->flags[rules[i].other] != NULL) != rules[i].together)

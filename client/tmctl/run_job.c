@@ -76,7 +76,9 @@ static tmc_code watch_or_cancel(struct follower *follower)
 static void tell_where_output_is(const struct command *command)
 {
     const char *path = command->flags[FLAG_OUTPUT], *state_dir = command->flags[FLAG_STATE_DIR];
-    if (command->flags[FLAG_LOCAL] && !state_dir)
+    if (command->flags[FLAG_SLURM])
+        say(stderr, "to save the model, give the same command with -o FILE\n");
+    else if (command->flags[FLAG_LOCAL] && !state_dir)
         say(stderr, "the model was not saved; pass -o FILE to keep it\n");
     else
         say(stderr, "to save the result: tmctl fetch %" PRIu64 " -o %s%s%s\n", command->job, path ? path : "FILE",

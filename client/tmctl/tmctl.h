@@ -23,6 +23,10 @@ enum flag_id {
     FLAG_OUTPUT,
     FLAG_CSV,
     FLAG_DETACH,
+    FLAG_SLURM,
+    FLAG_WORK_DIR,
+    FLAG_SBATCH,
+    FLAG_ARRAY,
     FLAG_DEVICE,
     FLAG_JSON,
     FLAG_SOCKET,
@@ -117,6 +121,10 @@ tmc_code run_watch(struct command *command);
 tmc_code run_wait(struct command *command);
 tmc_code run_retry(struct command *command);
 tmc_code run_fetch(struct command *command);
+
+/* slurm/ */
+tmc_code run_tune(struct command *command);
+tmc_code run_slurm_task(struct command *command);
 
 /* output.c */
 /* Finds before any work is done that -o cannot be written, or would destroy an input. */

@@ -4,11 +4,12 @@
 #define WITH(name) (1u << FLAG_##name)
 #define JOB (WITH(OUTPUT) | WITH(DETACH))
 #define LEARNING (JOB | WITH(LABELS) | WITH(TEST) | WITH(TEST_LABELS))
+#define ON_SLURM (WITH(SLURM) | WITH(WORK_DIR) | WITH(SBATCH) | WITH(ARRAY))
 
 const struct verb verbs[] = {
     {"train", "DATA", run_job, LEARNING | WITH(FROM), OUTPUT_MODEL, .summary = "Train a model",
      .example = "houses.csv --target price -o houses.tm"},
-    {"tune", "DATA", run_job, LEARNING | WITH(CSV), OUTPUT_MODEL,
+    {"tune", "DATA", run_tune, LEARNING | WITH(CSV) | ON_SLURM, OUTPUT_MODEL,
      .summary = "Search for the best settings, and train them",
      .example = "houses.csv --target price -s 3,5,10 -T 100..10000 -o houses.tm"},
     {"predict", "MODEL DATA", run_job, JOB, OUTPUT_CSV, .summary = "Write a model's predictions as CSV",
@@ -43,6 +44,7 @@ const struct verb verbs[] = {
     {"drain", "", run_drain, .summary = "Refuse new jobs and finish the rest (administrators)", .example = ""},
     {"resume", "", run_resume, .summary = "Take new jobs again (administrators)", .example = ""},
     {"shutdown", "", run_shutdown, .summary = "Checkpoint every job and stop tmd (administrators)", .example = ""},
+    {"slurm-task", "", run_slurm_task, .summary = "Run one task of tune --slurm (started by Slurm)", .example = ""},
     {0},
 };
 
@@ -55,6 +57,10 @@ const struct flag flags[FLAG_COUNT] = {
     [FLAG_OUTPUT] = {"output", 'o', "FILE", NULL, "where to save the result; - for standard output"},
     [FLAG_CSV] = {"csv", 0, "FILE", NULL, "where to save a table of all the trials of a search"},
     [FLAG_DETACH] = {"detach", 0, NULL, NULL, "print the job's number and return once its input has been checked"},
+    [FLAG_SLURM] = {"slurm", 0, NULL, NULL, "run the trials as Slurm job arrays"},
+    [FLAG_WORK_DIR] = {"work-dir", 0, "DIR", NULL, "a folder that all nodes share; the same command on it resumes"},
+    [FLAG_SBATCH] = {"sbatch", 0, "OPTIONS", NULL, "options for sbatch, in one argument"},
+    [FLAG_ARRAY] = {"array", 0, "N", NULL, "the most tasks in a job array (default 8)"},
     [FLAG_DEVICE] = {"device", 0, "auto|cpu|gpu|gpu:N", NULL, "where to run it this time"},
     [FLAG_JSON] = {"json", 0, NULL, NULL, "print JSON Lines, and nothing else, on standard output"},
     [FLAG_SOCKET] = {"socket", 0, "PATH", NULL, "use the daemon at this socket"},
