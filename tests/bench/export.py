@@ -37,7 +37,7 @@ def measure_speed(tmctl, folder, arguments):
     tmctl("export", "model.tm", "--format", "c", "-o", "model.c")
     expected = [line["prediction"] for line in tmctl("predict", "model.tm", images).events("prediction")]
     pixels = gzip.decompress(images.read_bytes())[IDX_HEADER_BYTES:]
-    for flags in arguments.flags or ["-O2 -march=native", "-O2"]:
+    for flags in arguments.flags or ["-O3 -march=native", "-O2"]:
         exported.compile_c(folder / "model.c", folder / "timer", *flags.split(), main=TIMER)
         *answers, rate = subprocess.check_output([folder / "timer"], input=pixels).decode().split()
         if answers != expected:

@@ -112,10 +112,12 @@ def cell_line(cell):
     return f"t{cell}" if isinstance(cell, str) else f"n{math.nan if cell is None else cell}"
 
 
-def run_c(source, examples):
+def run_c(source, examples, *flags):
     """The answers and the votes of the C file."""
     program = source.with_suffix("")
-    compile_c(source, program, "-fsanitize=bounds,shift,signed-integer-overflow", "-fsanitize-undefined-trap-on-error")
+    compile_c(
+        source, program, *flags, "-fsanitize=bounds,shift,signed-integer-overflow", "-fsanitize-undefined-trap-on-error"
+    )
     if isinstance(examples, np.ndarray):
         cells = examples.ravel().tolist()
     else:

@@ -11,6 +11,7 @@ import numpy as np
 import samples
 
 ROWS, TEST_ROWS = 300, 80
+SMALL = ["--clauses", 40, "-T", 20, "-s", 4, "--epochs", 10, "--device", "cpu", "--threads", 1, "-o", "model.tm"]
 HOSTILE = '</script><img src=x onerror="document.title=1">*/ ??/ \\ %s é'
 
 

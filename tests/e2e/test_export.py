@@ -66,6 +66,16 @@ def test_exports_and_explanations_agree_with_predict(shared_tmctl, tmp_path, dat
     check_ledger(explanation, dict(zip(rules.outputs, votes[6], strict=True)))
 
 
+@pytest.mark.parametrize("flags", [["-O2", "-march=native"], ["-U__SSE2__", "-U__ARM_NEON"]])
+def test_fuzzy_masks_agree_at_any_vector_width(shared_tmctl, tmp_path, flags):
+    subject = subjects.make("grey", tmp_path)
+    train(shared_tmctl, tmp_path, subject, "fuzzy", "classify")
+    shared_tmctl("export", "model.tm", "--format", "c", "-o", "model.c")
+    assert "tm_cares" in (tmp_path / "model.c").read_text()
+    expected = predict(shared_tmctl, tmp_path, "model.tm", subject.test)
+    assert exported.run_c(tmp_path / "model.c", subject.examples, *flags) == expected
+
+
 def test_the_c_file_needs_no_library_and_takes_a_prefix(shared_tmctl, tmp_path):
     train(shared_tmctl, tmp_path, subjects.table(tmp_path), "classic", "classify")
     shared_tmctl("export", "model.tm", "--format", "c", "-o", "model.c")

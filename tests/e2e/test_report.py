@@ -10,10 +10,9 @@ import pytest
 
 import harness
 import subjects
+from subjects import SMALL
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-
-SMALL = ["--clauses", 40, "-T", 20, "-s", 4, "--epochs", 10, "--device", "cpu", "--threads", 1, "-o", "model.tm"]
 
 # Runs after the page's own script: looks at the page, uses its controls, and leaves what it saw in the DOM.
 PROBE = """<script>
@@ -69,7 +68,7 @@ def look_at_report(tmctl, folder, *options):
 
 def test_a_table_with_a_hostile_column_name(shared_tmctl, tmp_path):
     table = subjects.table(tmp_path)
-    shared_tmctl("train", *table.arguments("classify", tmp_path), *SMALL)
+    shared_tmctl("train", *table.arguments("classify", tmp_path), "--ignore", "sold", *SMALL)
     seen = look_at_report(shared_tmctl, tmp_path, "--data", table.train, "--labels", "labels.npy")
     assert seen["sections"] == ["curve", "confusion", "columns", "rules", "settings"]
 

@@ -24,6 +24,9 @@ struct conditions {
 void conditions_open(struct conditions *conditions, const struct rulebook *book, const struct rule *rule);
 void conditions_close(struct conditions *conditions);
 
+/* The share of its column's steps or categories that a condition rules out; a half for a word or a pixel. */
+double condition_strictness(const struct tm_encoder *encoder, const struct condition *condition);
+
 /* Whether the column had missing cells in training, and so has a bit for them. */
 bool column_flags_missing(const struct tm_encoder *encoder, uint32_t column);
 

@@ -69,24 +69,26 @@ static int by_lead(const void *left, const void *right)
 }
 
 /* In a rule that fired, a condition of several literals is met whole, so its first speaks for it. */
-static bool earns_credit(const struct evidence *evidence, const struct firing *firing, const struct meaning *first)
+static double claim_of(const struct evidence *evidence, const struct firing *firing, const struct condition *condition)
 {
-    return first->subject != SUBJECT_POSITION &&
-           is_met(evidence->book->model, first, evidence->bits, firing->row, firing->column);
+    const bool counts = condition->first->subject != SUBJECT_POSITION &&
+                        is_met(evidence->book->model, condition->first, evidence->bits, firing->row, firing->column);
+    return counts ? condition_strictness(evidence->book->encoder, condition) : 0;
 }
 
 static void share_lead(struct evidence *evidence, const struct firing *firing)
 {
     struct conditions conditions;
     conditions_open(&conditions, evidence->book, firing->rule);
-    uint32_t earners = 0;
+    double claims = 0;
     for (uint32_t n = 0; n < conditions.count; n++)
-        earners += earns_credit(evidence, firing, conditions.list[n].first);
-    for (uint32_t n = 0; earners && n < conditions.count; n++) {
-        const struct meaning *first = conditions.list[n].first;
-        if (earns_credit(evidence, firing, first))
-            evidence->credit[literals_input_bit(evidence->book->model, first->feature, firing->row, firing->column)] +=
-                (double)firing->lead / earners;
+        claims += claim_of(evidence, firing, &conditions.list[n]);
+    for (uint32_t n = 0; n < conditions.count; n++) {
+        const uint32_t feature = conditions.list[n].first->feature;
+        const double claim = claim_of(evidence, firing, &conditions.list[n]);
+        if (claim > 0)
+            evidence->credit[literals_input_bit(evidence->book->model, feature, firing->row, firing->column)] +=
+                (double)firing->lead * claim / claims;
     }
     conditions_close(&conditions);
 }

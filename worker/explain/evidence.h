@@ -20,7 +20,7 @@ struct evidence {
 
     /* Set by evidence_weigh. */
     uint32_t output, rival; /* the rival may be NO_OUTPUT */
-    double *credit;         /* [input_bits]: each firing's lead, split evenly over the conditions that were met */
+    double *credit;         /* [input_bits]: each firing's lead, split over the met conditions by strictness */
 };
 
 void evidence_open(struct evidence *evidence, const struct rulebook *book, const uint32_t *bits, struct pulse *pulse);

@@ -100,9 +100,9 @@ static void write_masks(FILE *out, const struct rulebook *book)
     c_define(out, "TM_LANES", LANES);
     c_define(out, "TM_BLOCKS", c_count(&masks.tolerances) / LANES);
     c_integers(out, "int32_t", "tm_tolerances", &masks.tolerances);
-    c_integers(out, "uint32_t", "tm_cares", &masks.cares);
-    c_integers(out, "uint32_t", "tm_wants", &masks.wants);
-    c_integers(out, "int32_t", "tm_weights", &masks.weights);
+    c_integers(out, "TM_ALIGNED uint32_t", "tm_cares", &masks.cares);
+    c_integers(out, "TM_ALIGNED uint32_t", "tm_wants", &masks.wants);
+    c_integers(out, "TM_ALIGNED int32_t", "tm_weights", &masks.weights);
     fprintf(out, "\n%s\n", embedded_votes_dense_inc);
 }
 

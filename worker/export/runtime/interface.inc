@@ -15,6 +15,12 @@
 #define TM_NAME(name) tm_##name
 #endif
 
+#ifdef __GNUC__
+#define TM_ALIGNED __attribute__((aligned(64)))
+#else
+#define TM_ALIGNED
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
