@@ -1,12 +1,15 @@
 /*
  * Follows a job's events. They are numbered, so after a lost connection the watch goes on from the last one that the
- * caller was given. Those that exist already are always passed on first, however short the time-out.
+ * caller was given. However short the time-out, a job that has ended gives all its events and its outcome, and any
+ * other gives some of those that are waiting, so that a caller who only polls still gets ahead.
  */
 #include "client/lib/client.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <poll.h>
+
+enum { EVENTS_PAST_DEADLINE = 1000 };
 
 struct watch {
     uint64_t job, seen;
@@ -46,9 +49,11 @@ static tmc_code stream(tmc_client *client, struct watch *watch, bool follow)
     TM_SET(&request, after, watch->seen);
     TM_SET(&request, follow, follow);
     tmc_code code = tmc__send(client, &TMC_REQUEST(WATCH, watch, &request));
-    while (!code) {
+    for (uint64_t count = 0; !code; count++) {
         if (follow)
             code = await_event(client, watch);
+        else if (count > EVENTS_PAST_DEADLINE && tmc__now() >= watch->deadline)
+            code = TMC_TIMEOUT;
         if (!code)
             code = tmc__receive(client);
         if (!code && client->reply->body_case != TM__REPLY__BODY_EVENT)
@@ -67,13 +72,17 @@ static bool has_ended(const Tm__Job *job)
 static tmc_code attempt_watch(tmc_client *client, void *context)
 {
     struct watch *watch = context;
-    tmc_code code = stream(client, watch, false);
-    if (code || !watch->follow)
-        return code;
-    /* The last event of a job that has just ended may still be on its way to the disk. */
-    if (has_ended(client->reply->job))
+    if (isinf(watch->deadline))
+        return stream(client, watch, watch->follow);
+
+    Tm__JobId id = TM__JOB_ID__INIT;
+    id.job = watch->job;
+    tmc_code code = tmc__exchange(client, &TMC_REQUEST(DESCRIBE, describe, &id), TM__REPLY__BODY_JOB);
+    if (!code && has_ended(client->reply->job))
         watch->deadline = INFINITY;
-    return stream(client, watch, true);
+    else if (!code)
+        code = stream(client, watch, false);
+    return code ? code : stream(client, watch, true);
 }
 
 static tmc_code outcome(tmc_client *client, const Tm__Job *job)

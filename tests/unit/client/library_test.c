@@ -28,7 +28,7 @@ static int stop_daemon(void **state)
     return 0;
 }
 
-static tmc_code train(tmc_client *client, const char *epochs, uint64_t *job)
+static tmc_code train(tmc_client *client, const char *clauses, const char *epochs, uint64_t *job)
 {
     char data[TMC_HANDLE_SIZE];
     tmc_code code = tmc_upload_memory(client, bits, strlen(bits), data);
@@ -36,7 +36,7 @@ static tmc_code train(tmc_client *client, const char *epochs, uint64_t *job)
         return code;
     tmc_request *request = tmc_request_new("train");
     tmc_request_input(request, "data", data, NULL);
-    tmc_request_option(request, "clauses", "10");
+    tmc_request_option(request, "clauses", clauses);
     tmc_request_option(request, "epochs", epochs);
     code = tmc_submit(client, request, job);
     tmc_request_free(request);
@@ -79,7 +79,7 @@ static void a_closed_pipe_is_an_error_and_not_a_signal(void **state)
 static void a_bad_option_is_refused_in_the_daemons_words(void **state)
 {
     uint64_t job;
-    assert_int_equal(train(*state, "many", &job), TMC_BAD_INPUT);
+    assert_int_equal(train(*state, "10", "many", &job), TMC_BAD_INPUT);
     assert_non_null(strstr(tmc_error(*state), "--epochs"));
     assert_int_equal(tmc_submit(*state, NULL, &job), TMC_SYSTEM);
 }
@@ -95,7 +95,7 @@ static void a_watch_goes_on_where_its_callback_stopped(void **state)
 {
     uint64_t job = 0, seen = 0;
     int epochs = 0;
-    assert_int_equal(train(*state, "5", &job), TMC_OK);
+    assert_int_equal(train(*state, "10", "5", &job), TMC_OK);
     for (int i = 1; i <= 5; i++) {
         assert_int_equal(tmc_watch(*state, job, &seen, TMC_FOREVER, count_epoch_and_stop, &epochs), TMC_INTERRUPTED);
         assert_int_equal(epochs, i);
@@ -104,12 +104,21 @@ static void a_watch_goes_on_where_its_callback_stopped(void **state)
     assert_int_equal(tmc_wait(*state, job, 0), TMC_OK);
 }
 
+static int stop_at_epoch_3000(const char *json, void *context)
+{
+    (void)context;
+    return strstr(json, "\"epoch\":3000,") != NULL;
+}
+
+/* The job cannot end while the test runs, and it has more events waiting than a call that is out of time passes on. */
 static void time_outs_and_interruptions_leave_the_job_running(void **state)
 {
-    uint64_t job = 0;
+    uint64_t job = 0, seen = 0;
     char handle[TMC_HANDLE_SIZE];
-    assert_int_equal(train(*state, "1000000", &job), TMC_OK);
-    assert_int_equal(tmc_wait(*state, job, 0.01), TMC_TIMEOUT);
+    assert_int_equal(train(*state, "4000", "1000000", &job), TMC_OK);
+    assert_int_equal(tmc_watch(*state, job, NULL, TMC_FOREVER, stop_at_epoch_3000, NULL), TMC_INTERRUPTED);
+    assert_int_equal(tmc_watch(*state, job, &seen, 0, NULL, NULL), TMC_TIMEOUT);
+    assert_in_range(seen, 1, 2999);
     tmc_interrupt(*state);
     assert_int_equal(tmc_wait(*state, job, TMC_FOREVER), TMC_INTERRUPTED);
     assert_int_equal(tmc_output(*state, job, handle), TMC_NOT_FOUND);
@@ -128,7 +137,8 @@ static void *train_on_own_client(void *context)
     struct trainer *trainer = context;
     tmc_client *client = tmc_new();
     uint64_t job;
-    if (!tmc_set_socket(client, trainer->socket) && !train(client, "20", &job) && !tmc_wait(client, job, TMC_FOREVER))
+    if (!tmc_set_socket(client, trainer->socket) && !train(client, "10", "20", &job) &&
+        !tmc_wait(client, job, TMC_FOREVER))
         tmc_output(client, job, trainer->model);
     tmc_free(client);
     return NULL;
