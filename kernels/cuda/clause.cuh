@@ -47,18 +47,43 @@ public:
         return word < words ? high[word.first_in_slot].w : 0;
     }
 
-    /* The literals that would still be included after FIRM_STEPS steps down. */
-    DEVICE uint32_t firm_include(Word word) const
+    /* Planes 4 to 7: all that it takes to tell which literals are included, and how firmly. */
+    DEVICE uint4 top(Word word) const
     {
-        const uint4 top = word < words ? high[word.first_in_slot] : uint4{};
-        return top.w & (top.x | top.y | top.z);
+        return word < words ? high[word.first_in_slot] : uint4{};
     }
 
-    static constexpr uint32_t FIRM_STEPS = 16;
     const uint32_t words;
 
 private:
     uint4 *const low, *const high;
+};
+
+/*
+ * Some of a clause's firm literals, those that would still be included after FIRM_STEPS steps down: one word of them in
+ * each lane. It reads as a clause, and where it is silent, so is the whole.
+ */
+class Witnesses
+{
+public:
+    static constexpr uint32_t FIRM_STEPS = 16;
+
+    DEVICE void consider(Word word, uint4 top)
+    {
+        const uint32_t firm = top.w & (top.x | top.y | top.z);
+        if (__popc(firm) > __popc(literals))
+            place = word, literals = firm;
+    }
+
+    template <class Visit>
+    DEVICE void each_include(Visit visit) const
+    {
+        visit(place, literals);
+    }
+
+private:
+    Word place = {};
+    uint32_t literals = 0;
 };
 
 /* Stays in registers for a whole step. */
@@ -110,7 +135,7 @@ private:
  * Is read and changed where it lies: for clauses too long for registers, and for scoring, which changes nothing. It
  * reads SLOTS slots before it uses the first, so that their trips to memory overlap.
  */
-template <uint32_t SLOTS, bool FIRM = false>
+template <uint32_t SLOTS>
 class StoredClause
 {
 public:
@@ -122,14 +147,15 @@ public:
     {
     }
 
-    DEVICE explicit StoredClause(Cells cells) : cells(cells)
+    DEVICE const Witnesses &witnesses()
     {
-    }
-
-    /* The same clause with only its firm literals. */
-    DEVICE StoredClause<SLOTS, true> firm_part() const
-    {
-        return StoredClause<SLOTS, true>(cells);
+        if (!witnessed) {
+#pragma unroll SLOTS
+            for (uint32_t first = 0; first < cells.words; first += LANES)
+                known.consider({first}, cells.top({first}));
+        }
+        witnessed = true;
+        return known;
     }
 
     template <class Visit>
@@ -137,9 +163,7 @@ public:
     {
         for (uint32_t first = 0; first < cells.words; first += SLOTS * LANES) {
             uint32_t include[SLOTS];
-            each_slot_from(first, [&](uint32_t slot, Word word) {
-                include[slot] = FIRM ? cells.firm_include(word) : cells.include(word);
-            });
+            each_slot_from(first, [&](uint32_t slot, Word word) { include[slot] = cells.include(word); });
             each_slot_from(first, [&](uint32_t slot, Word word) { visit(word, include[slot]); });
         }
     }
@@ -147,11 +171,16 @@ public:
     template <class Change>
     DEVICE void each_word(Change change)
     {
+        known = {};
+        witnessed = true;
         for (uint32_t first = 0; first < cells.words; first += SLOTS * LANES) {
             uint32_t plane[SLOTS][TM_PLANES];
             each_slot_from(first, [&](uint32_t slot, Word word) { cells.load(word, plane[slot]); });
             each_slot_from(first, [&](uint32_t slot, Word word) { change(word, plane[slot]); });
-            each_slot_from(first, [&](uint32_t slot, Word word) { cells.store(word, plane[slot]); });
+            each_slot_from(first, [&](uint32_t slot, Word word) {
+                cells.store(word, plane[slot]);
+                known.consider(word, {plane[slot][4], plane[slot][5], plane[slot][6], plane[slot][7]});
+            });
         }
     }
 
@@ -169,6 +198,8 @@ private:
     }
 
     Cells cells;
+    Witnesses known;
+    bool witnessed = false;
 };
 
 template <class Clause>

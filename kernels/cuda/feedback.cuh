@@ -111,9 +111,9 @@ private:
      */
     DEVICE bool put_off(const uint32_t *input, uint32_t noise, bool type_one)
     {
-        if (owed == Cells::FIRM_STEPS)
+        if (owed == Witnesses::FIRM_STEPS)
             catch_up();
-        if (reader.fires(clause.firm_part(), input, noise)) {
+        if (reader.fires(clause.witnesses(), input, noise)) {
             catch_up();
             return false;
         }
