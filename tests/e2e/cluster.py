@@ -57,7 +57,7 @@ class Cluster(contextlib.ExitStack):
         self.environment = inherited | {"PATH": PATH, "SLURM_CONF": str(self.folder / "slurm.conf")}
         holder = self._spawn("unshare", "--net", "sh", "-c", NETWORK, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert holder.stdout.readline() == b"up\n"
-        self._namespace = self.enter_context(Path(f"/proc/{holder.pid}/ns/net").open("rb"))
+        self._namespace = self.enter_context(Path(f"/proc/{holder.pid}/ns/net").open("rb"))  # noqa: SIM115
         self._start_munge()
         self._start_slurm()
         return self

@@ -1,6 +1,7 @@
 """Runs what `tmctl export` writes: the JSON rules by docs/explaining.md alone, and the C file through a compiler."""
 
 import datetime
+import itertools
 import json
 import math
 import os
@@ -22,7 +23,7 @@ def fold(text):
 def terms(text):
     words = re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+", fold(text))
     words = [word for word in words if len(word.encode()) <= 64]
-    return {*words, *map(" ".join, zip(words, words[1:], strict=False))}
+    return {*words, *map(" ".join, itertools.pairwise(words))}
 
 
 def in_range(condition, value):

@@ -22,7 +22,8 @@ addEventListener("load", () => {
     const inks = canvas => new Set(new Uint32Array(canvas.getContext("2d").getImageData(0, 0, 4, 4).data.buffer));
     const seen = {
         title: document.title, sections: all("section").map(one => one.id), text: all("main")[0].innerText,
-        foreign: all("main img, main script, main a, [src], [href]").length + performance.getEntriesByType("resource").length,
+        foreign: all("main img, main script, main a, [src], [href]").length
+            + performance.getEntriesByType("resource").length,
         overflows: document.documentElement.scrollWidth > innerWidth,
         confusion: rows("confusion").slice(1), columns: rows("columns"), rules: rows("rules").slice(1),
         points: all("#residuals circle").length, curve: all("#curve polyline")[0].points.length,

@@ -74,10 +74,11 @@ static bool same_scale(const struct meaning *a, const struct meaning *b)
     return same_subject(a, b) && a->bit.test == b->bit.test && a->bit.part == b->bit.part;
 }
 
-/* What `literal` adds, given its neighbours and `first_true`, its subject's first literal that is not negated. */
-static enum verdict judge(const struct meaning *literal, const struct meaning *before, const struct meaning *after,
-                          const struct meaning *first_true)
+/* What literal n adds. Its subject ends at `end`, and `first_true` is the first literal there that is not negated. */
+static enum verdict judge(const struct meaning *meanings, uint32_t n, uint32_t end, const struct meaning *first_true)
 {
+    const struct meaning *literal = &meanings[n];
+    const struct meaning *before = n ? literal - 1 : NULL, *after = n + 1 < end ? literal + 1 : NULL;
     if (after && after->feature == literal->feature)
         return IMPOSSIBLE;
     const bool exclusive = literal->bit.test == TM_TEST_MISSING || literal->bit.test == TM_TEST_EQUALS;
@@ -108,8 +109,7 @@ uint32_t literals_simplify(struct meaning *meanings, uint32_t count)
     for (uint32_t n = 0, end = 0; n < count && possible; n++) {
         if (n == end)
             end = scan_subject(meanings, n, count, &first_true);
-        const enum verdict verdict =
-            judge(&meanings[n], n ? &meanings[n - 1] : NULL, n + 1 < end ? &meanings[n + 1] : NULL, first_true);
+        const enum verdict verdict = judge(meanings, n, end, first_true);
         needed[n] = verdict == NEEDED;
         possible = verdict != IMPOSSIBLE;
     }

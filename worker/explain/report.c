@@ -30,11 +30,10 @@ static json_t *rules_to_json(const struct ranking *ranking)
     const struct model *model = ranking->book->model;
     const uint32_t drawable = MOST_PIXELS / model->shape.pixel_features + 1;
     const uint32_t most = rulebook_is_drawn(ranking->book) && drawable < MOST_RULES ? drawable : MOST_RULES;
-    const uint32_t quota = ranking->count <= most ? most : (most - 1) / model->machine.outputs + 1;
     uint32_t *taken = job_allocate(model->machine.outputs, sizeof *taken);
     json_t *list = json_array();
     for (uint32_t n = 0; n < ranking->count && json_array_size(list) < most; n++) {
-        if (taken[ranking->list[n].output]++ >= quota)
+        if (ranking->count > most && (uint64_t)taken[ranking->list[n].output]++ * model->machine.outputs >= most)
             continue;
         json_t *rule = json_object();
         ranking_describe(ranking, &ranking->list[n], rule);

@@ -104,8 +104,8 @@ static double shorten(double number, double low, double high)
 {
     char text[32];
     int digits = 3;
-    for (double span = high - low; 2 * span < high && digits < 15; span *= 10)
-        digits++;
+    for (double span = high - low; 2 * span < high && digits < 15; digits++)
+        span *= 10;
     (void)snprintf(text, sizeof text, "%.*g", digits, number);
     return fmin(fmax(strtod(text, NULL), low), high);
 }
