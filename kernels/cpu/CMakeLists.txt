@@ -5,7 +5,7 @@ function(tm_cpu_path name)
     string(TOUPPER ${name} upper_name)
     add_library(tm-cpu-${name} OBJECT path/path.c)
     target_compile_definitions(tm-cpu-${name} PRIVATE TM_PATH=${name} TM_PATH_${upper_name})
-    target_compile_options(tm-cpu-${name} PRIVATE ${ARGN})
+    target_compile_options(tm-cpu-${name} PRIVATE ${ARGN} $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # at -O1
     target_sources(tm-kernels PRIVATE $<TARGET_OBJECTS:tm-cpu-${name}>)
 endfunction()
 
