@@ -47,43 +47,22 @@ public:
         return word < words ? high[word.first_in_slot].w : 0;
     }
 
-    /* Planes 4 to 7: all that it takes to tell which literals are included, and how firmly. */
-    DEVICE uint4 top(Word word) const
-    {
-        return word < words ? high[word.first_in_slot] : uint4{};
-    }
-
     const uint32_t words;
 
 private:
     uint4 *const low, *const high;
 };
 
-/*
- * Some of a clause's firm literals, those that would still be included after FIRM_STEPS steps down: one word of them in
- * each lane. It reads as a clause, and where it is silent, so is the whole.
- */
-class Witnesses
-{
-public:
-    static constexpr uint32_t FIRM_STEPS = 16;
-
-    DEVICE void consider(Word word, uint4 top)
-    {
-        const uint32_t firm = top.w & (top.x | top.y | top.z);
-        if (__popc(firm) > __popc(literals))
-            place = word, literals = firm;
-    }
+/* A copy of one word of a clause in each lane. It reads as a clause, and where it is silent, so is the whole. */
+struct Witnesses {
+    Word place;
+    uint32_t plane[TM_PLANES];
 
     template <class Visit>
     DEVICE void each_include(Visit visit) const
     {
-        visit(place, literals);
+        visit(place, plane[TM_INCLUDE_PLANE]);
     }
-
-private:
-    Word place = {};
-    uint32_t literals = 0;
 };
 
 /* Stays in registers for a whole step. */
@@ -147,15 +126,19 @@ public:
     {
     }
 
-    DEVICE const Witnesses &witnesses()
+    /* Each lane's word with the most literals. The next each_word drops whatever was done to these copies. */
+    DEVICE Witnesses &witnesses()
     {
         if (!witnessed) {
-#pragma unroll SLOTS
-            for (uint32_t first = 0; first < cells.words; first += LANES)
-                known.consider({first}, cells.top({first}));
+            uint32_t most = 0;
+            each_include([&](Word word, uint32_t include) {
+                if (__popc(include) > most)
+                    most = __popc(include), copies.place = word;
+            });
+            cells.load(copies.place, copies.plane);
         }
         witnessed = true;
-        return known;
+        return copies;
     }
 
     template <class Visit>
@@ -171,16 +154,12 @@ public:
     template <class Change>
     DEVICE void each_word(Change change)
     {
-        known = {};
-        witnessed = true;
+        witnessed = false;
         for (uint32_t first = 0; first < cells.words; first += SLOTS * LANES) {
             uint32_t plane[SLOTS][TM_PLANES];
             each_slot_from(first, [&](uint32_t slot, Word word) { cells.load(word, plane[slot]); });
             each_slot_from(first, [&](uint32_t slot, Word word) { change(word, plane[slot]); });
-            each_slot_from(first, [&](uint32_t slot, Word word) {
-                cells.store(word, plane[slot]);
-                known.consider(word, {plane[slot][4], plane[slot][5], plane[slot][6], plane[slot][7]});
-            });
+            each_slot_from(first, [&](uint32_t slot, Word word) { cells.store(word, plane[slot]); });
         }
     }
 
@@ -198,7 +177,7 @@ private:
     }
 
     Cells cells;
-    Witnesses known;
+    Witnesses copies = {};
     bool witnessed = false;
 };
 

@@ -106,19 +106,23 @@ private:
     }
 
     /*
-     * A long clause makes a trip through memory for each change. While a firm literal keeps it silent, though, it can
-     * only forget, and that can wait to be done in one trip. Otherwise this brings the clause up to date.
+     * A long clause makes a trip through memory for each change. While a few of its words keep it silent, though, it
+     * can only forget, and the others can do that later in one trip. Otherwise this brings the clause up to date.
      */
     DEVICE bool put_off(const uint32_t *input, uint32_t noise, bool type_one)
     {
-        if (owed == Witnesses::FIRM_STEPS)
+        if (owed == LANES)
             catch_up();
-        if (reader.fires(clause.witnesses(), input, noise)) {
+        Witnesses &witnesses = clause.witnesses();
+        if (reader.fires(witnesses, input, noise)) {
             catch_up();
             return false;
         }
-        if (type_one && lane() == owed++)
-            my_owed_noise = noise;
+        if (type_one) {
+            tm_forget(witnesses.plane, forget_mask(noise, witnesses.place));
+            if (lane() == owed++)
+                my_owed_noise = noise;
+        }
         return true;
     }
 

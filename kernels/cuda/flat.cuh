@@ -43,12 +43,16 @@ public:
     template <class Clause, uint32_t TILES>
     DEVICE void conjoin(const Clause &clause, const uint4 *tiles, CrispOutputs (&outputs)[TILES]) const
     {
+        static_assert(TILES == 1 || !Clause::LONG);
         uint4 all[TILES];
         for (uint4 &bits : all)
             bits = {ALL, ALL, ALL, ALL};
 
         clause.each_include([&](Word word, uint32_t include) {
-            for (Share share(model, word, include); share.rest;) {
+            Share share(model, word, include);
+            if (Clause::LONG && !(all->x | all->y | all->z | all->w))
+                return; /* a young clause may have thousands of literals, of which the first few settle the vote */
+            while (share.rest) {
                 const Literal literal = share.take();
 #pragma unroll
                 for (uint32_t tile = 0; tile < TILES; tile++) {

@@ -184,7 +184,7 @@ auto score_kernel(const Model &model)
 /* Settles how the work is cut, from the device's shared memory and size, and launches it. */
 void launch_scoring(Device &device, const MachineMemory &memory, Scoring scoring)
 {
-    constexpr uint32_t TASKS_PER_BLOCK = 8, FEWEST_CLAUSES = 4 * WARPS;
+    constexpr uint32_t TASKS_PER_BLOCK = 8;
     scoring.columns_in_group = std::min(scoring.weights.pitch, MOST_COLUMNS);
     scoring.staged = true;
     scoring.tiles_in_group = std::min(MOST_TILES, divide_up(scoring.examples, TILE_EXAMPLES));
@@ -196,8 +196,9 @@ void launch_scoring(Device &device, const MachineMemory &memory, Scoring scoring
     const auto shared_bytes = static_cast<uint32_t>(scoring.shared_bytes());
     const uint32_t resident = device.resident_blocks(reinterpret_cast<const void *>(kernel), THREADS, shared_bytes);
     const uint32_t uncut = scoring.tile_groups() * scoring.column_groups() * scoring.spans;
+    const uint32_t fewest_clauses = scoring.staged ? 4 * WARPS : WARPS; /* enough to repay the staging */
     scoring.shares_in_span = std::min(divide_up(TASKS_PER_BLOCK * resident, uncut),
-                                      divide_up(scoring.clauses / scoring.spans, FEWEST_CLAUSES));
+                                      divide_up(scoring.clauses / scoring.spans, fewest_clauses));
     const uint32_t blocks = std::min(uncut * scoring.shares_in_span, memory.most_warps / WARPS);
     device.launch(Kernel::score, kernel, {blocks, THREADS, shared_bytes}, scoring);
 }
