@@ -17,7 +17,7 @@ _BLOCK_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class DataFile:
-    content: bytes
+    content: bytes | memoryview
     reading: dict[str, Any] = field(default_factory=dict)  # options for every job that reads the file
     fitting: dict[str, Any] = field(default_factory=dict)  # and for the one that fits a booleanizer to it
 
@@ -40,19 +40,27 @@ def encode_array(array: NDArray[Any]) -> bytes:
     return stream.getvalue()
 
 
-def encode_bits(array: NDArray[Any]) -> bytes:
-    """A byte for each value. Scripts hold their bits in 64-bit integers, so they are checked a block at a time."""
-    stream = io.BytesIO()
-    np.lib.format.write_array_header_1_0(stream, {"descr": "|u1", "fortran_order": False, "shape": array.shape})
+def _holds_only_bits(block: NDArray[Any]) -> bool:
+    if block.dtype.kind in "iu":  # one pass: without its sign, a negative number is a large one
+        return bool(block.view(block.dtype.str.replace("i", "u")).max(initial=0) <= 1)
+    return np.array_equal(block.astype(bool), block)
+
+
+def encode_bits(array: NDArray[Any]) -> memoryview:
+    """A byte for each value. Scripts hold their bits in 64-bit integers, so a block is copied while it is in cache."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": array.shape})
+    content = np.empty(header.tell() + array.size, np.uint8)
+    content.data[: header.tell()] = header.getvalue()
+    bits = content[header.tell() :].reshape(array.shape)
     rows = max(1, _BLOCK_BYTES // max(1, array[:1].nbytes))
     for first in range(0, len(array), rows):
         block = array[first : first + rows]
-        bits = block.astype(bool, order="C")
-        if not np.array_equal(bits, block):
-            row, *place = np.argwhere(bits != block)[0]
+        if not _holds_only_bits(block):
+            row, *place = np.argwhere(block.astype(bool) != block)[0]
             raise BadInputError(f"X must hold only 0 and 1, but row {first + row} has {block[(row, *place)]}")
-        stream.write(bits.data)
-    return stream.getvalue()
+        bits[first : first + rows] = block
+    return content.data
 
 
 def _encode_frame(frame: Any) -> DataFile:

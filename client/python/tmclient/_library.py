@@ -46,7 +46,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "tmc_set_program": [c_int, c_void_p, c_char_p],
     "tmc_set_timeout": [None, c_void_p, c_double],
     "tmc_upload_file": [c_int, c_void_p, c_char_p, c_char_p],
-    "tmc_upload_memory": [c_int, c_void_p, c_char_p, c_size_t, c_char_p],
+    "tmc_upload_memory": [c_int, c_void_p, c_void_p, c_size_t, c_char_p],
     "tmc_download_file": [c_int, c_void_p, c_char_p, c_char_p],
     "tmc_download_memory": [c_int, c_void_p, c_char_p, POINTER(c_void_p), POINTER(c_size_t)],
     "tmc_release": [None, c_void_p],

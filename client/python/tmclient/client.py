@@ -23,7 +23,7 @@ from tqdm import tqdm
 from tmclient import _library, errors
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
-Input: TypeAlias = "PathLike | bytes | Handle | Job"
+Input: TypeAlias = "PathLike | bytes | memoryview | Handle | Job"
 
 # How long the library may block before Python gets a turn to notice Ctrl-C.
 _TURN_SECONDS = 0.1
@@ -134,8 +134,9 @@ class Client:
         if isinstance(source, Job):
             source.wait()
             return source.output()
-        if isinstance(source, bytes):
-            return Handle(self._call_for_handle("tmc_upload_memory", source, len(source)), name)
+        if isinstance(source, bytes | memoryview):
+            content = np.frombuffer(source, np.uint8)
+            return Handle(self._call_for_handle("tmc_upload_memory", content.ctypes.data, content.size), name)
         return Handle(self._call_for_handle("tmc_upload_file", _c_path(source)), name or os.fspath(source))
 
     def download(self, handle: Handle) -> bytes:

@@ -107,6 +107,6 @@ def test_regression_machine(xor):
 def test_what_it_cannot_do_is_refused_by_name(xor):
     with pytest.raises(ValueError, match="number_of_state_bits"):
         compat.MultiClassTsetlinMachine(20, 15, 3.9, number_of_state_bits=10)
-    for value in 255, 256, 0.5:
+    for value in 255, 256, -1, 0.5:
         with pytest.raises(ValueError, match=f"only 0 and 1, but row 0 has {value}"):
             compat.MultiClassTsetlinMachine(20, 15, 3.9).fit(np.full((4, 3), value), [0, 1, 0, 1])
