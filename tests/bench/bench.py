@@ -26,6 +26,7 @@ import harness
 from workloads import WORKLOADS
 
 AN_HOUR = 3600
+ROWS_OF_PATCHES = 20_000  # a peer needs minutes for a convolutional epoch on all of them
 
 # Heading, key, scale and format of each column.
 COLUMNS = [
@@ -102,15 +103,17 @@ def compare(name, settings):
         return
     on_cpu = settings.device == "cpu"
     epochs = settings.epochs or (1 if on_cpu else 3)
-    problem = peers.Problem(workload, settings.rows or (2000 if on_cpu and workload.option("--patch") else None))
+    problem = peers.Problem(workload, settings.rows or (ROWS_OF_PATCHES if workload.option("--patch") else None))
     with tempfile.TemporaryDirectory() as folder:
         ours = measure(name, problem.write(Path(folder)), epochs, settings)
     ours |= {"name": f"{name}, {len(problem.y_train)} rows", "accuracy": ours["history"][-1][1]}
     print_figures(ours)
     yield ours
-    for peer, runs in peers.run_all(problem, epochs, ours["device"]):
-        for figures in runs:
+    for peer, peer_settings in peers.PEERS[ours["device"][:3]].items():
+        runs = []
+        for figures in peers.run(peer, peer_settings, problem, epochs, ours["device"]):
             print_figures(figures)
+            runs.append(figures)
             yield figures
         if runs:
             best = peers.best_of(runs)

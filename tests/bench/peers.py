@@ -43,7 +43,7 @@ class Problem:
         images, labels, test_images, test_labels = map(read_idx, self.files[::2])
         self.images, self.y_train = images[:rows], labels[:rows]
         # A peer on the CPU needs minutes for a whole test set, so a part of the rows is tested on a part.
-        self.test_images, self.y_test = (array[: rows and rows // 4] for array in (test_images, test_labels))
+        self.test_images, self.y_test = (array[: rows and rows // 20] for array in (test_images, test_labels))
         self.patch = tuple(map(int, workload.option("--patch").split("x"))) if workload.option("--patch") else None
         self.x_train, self.x_test = (
             booleanize(x, workload.option("--booleanize")).reshape(x.shape if self.patch else (len(x), -1))
@@ -136,19 +136,14 @@ def measure(train, predict, problem, epochs):
     return {"epochs": epochs, "epoch_seconds": epoch_seconds, "predict_seconds": predict_seconds, "accuracy": accuracy}
 
 
-def run_all(problem, epochs, device):
-    """Yields each peer's name and the figures of its settings, of which there are none if it is not installed."""
-    for peer, settings in PEERS[device[:3]].items():
-        try:
-            name = f"  {peer} {importlib.metadata.version(peer)}"
-        except importlib.metadata.PackageNotFoundError:
-            yield peer, []
-            continue
-        runs = [
-            {"name": name + setting, "device": device} | measure(train, predict, problem, epochs)
-            for setting, train, predict in settings(problem)
-        ]
-        yield peer, runs
+def run(peer, settings, problem, epochs, device):
+    """Yields the figures of each of a peer's settings, and none if it is not installed."""
+    try:
+        name = f"  {peer} {importlib.metadata.version(peer)}"
+    except importlib.metadata.PackageNotFoundError:
+        return
+    for setting, train, predict in settings(problem):
+        yield {"name": name + setting, "device": device} | measure(train, predict, problem, epochs)
 
 
 def best_of(runs):

@@ -3,8 +3,9 @@
  *
  *     bench-sweep cpu|gpu [THREADS [AXIS]]
  *
- * A unit is one clause meeting one lesson (or example, in prediction), for each 32 literals and each patch. Its cost
- * should fall as fixed costs are spread, and then stay level. With one CPU thread the clock is CPU time.
+ * A unit is one clause meeting one lesson (or example, in prediction), for each 32 literals and each patch; in
+ * prediction, adding one of a shared clause's further weights is a unit too. Its cost should fall as fixed costs are
+ * spread, and then stay level. With one CPU thread the clock is CPU time.
  */
 #include "tests/unit/kernels/cases.h"
 #include "tests/unit/kernels/devices.h"
@@ -77,7 +78,7 @@ static const struct axis {
     void (*set)(struct point *point, uint32_t size);
     uint32_t sizes[12];
 } axes[] = {
-    {"features", set_features, {12, 64, 256, 300, 1024, 1100, 2100, 4200, 10000, 30000, 100000}},
+    {"features", set_features, {12, 64, 256, 1024, 1100, 2100, 5120, 5200, 10000, 30000, 100000}},
     {"clauses", set_clauses, {10, 100, 1000, 3000, 10000, 30000, 100000}},
     {"classes", set_classes, {2, 10, 100, 300, 1000}},
     {"coalesced-classes", set_shared_classes, {2, 4, 5, 10, 100, 1000}},
@@ -167,7 +168,7 @@ static void measure(struct bench bench, const struct point *point, double *costs
     const double example = time_prediction(&bench, point->machine.outputs);
     const double units = shape.literals / 32.0 * shape.patch_rows * shape.patch_columns;
     const double training = 1e12 * epoch / examples.count / shape.lessons_per_example / point->machine.clauses / units;
-    const double prediction = 1e12 * example / shape.all_clauses / units;
+    const double prediction = 1e12 * example / shape.all_clauses / (units + shape.weights_per_clause - 1);
 
     printf("%12.3f %12.3f%c %12.3f %12.3f%c %s\n", 1e3 * epoch, training, training > CLIFF * costs[0] ? '!' : ' ',
            1e6 * example, prediction, prediction > CLIFF * costs[1] ? '!' : ' ',
