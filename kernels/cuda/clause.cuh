@@ -158,7 +158,10 @@ public:
         for (uint32_t first = 0; first < cells.words; first += SLOTS * LANES) {
             uint32_t plane[SLOTS][TM_PLANES];
             each_slot_from(first, [&](uint32_t slot, Word word) { cells.load(word, plane[slot]); });
-            each_slot_from(first, [&](uint32_t slot, Word word) { change(word, plane[slot]); });
+            each_slot_from(first, [&](uint32_t slot, Word word) {
+                if (word.first_in_slot < cells.words)
+                    change(word, plane[slot]);
+            });
             each_slot_from(first, [&](uint32_t slot, Word word) { cells.store(word, plane[slot]); });
         }
     }

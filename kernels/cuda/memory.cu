@@ -25,12 +25,15 @@ uint64_t bytes_per_batch(const tm_rule &rule)
            sizeof(uint64_t) * polls_in_batch(rule);
 }
 
-/* A share of the automata's size, which keeps the whole within half again of it, or the least that each user needs. */
+/*
+ * A share of the automata's size, which keeps the whole within half again of it, or the least that each user needs.
+ * Large images get a few tiles, since a launch on fewer leaves most of the device idle.
+ */
 uint64_t scratch_bytes(const tm_rule &rule)
 {
-    return PADDING +
-           std::max({std::clamp(rule.shape.automata / 4, 2 * MIB, 256 * MIB), rule.shape.banks * bytes_per_batch(rule),
-                     2 * scoring_bytes_per_tile(rule) + PADDING, uint64_t{rule.shape.literals}});
+    const uint64_t tile = scoring_bytes_per_tile(rule), few_tiles = std::min(8 * tile, 16 * MIB);
+    return PADDING + std::max({std::clamp(rule.shape.automata / 4, 2 * MIB, 256 * MIB), few_tiles, 2 * tile + PADDING,
+                               rule.shape.banks * bytes_per_batch(rule), uint64_t{rule.shape.literals}});
 }
 
 void lay_out_patches(Arena &arena, const tm_rule &rule, MachineMemory &memory)
