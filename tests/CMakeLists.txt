@@ -18,6 +18,7 @@ add_subdirectory(unit/worker)
 add_subdirectory(stand-ins)
 add_subdirectory(unit/kernels)
 add_subdirectory(fuzz)
+add_subdirectory(bench)
 
 # The schema, for the tests that speak the protocol with Python's protobuf.
 add_custom_command(OUTPUT tmd.descriptors DEPENDS ../proto/tmd.proto VERBATIM

@@ -16,15 +16,16 @@ from workloads import Workload
 
 PIXELS = "--booleanize threshold:75"
 FUZZY = "--booleanize threshold:51 --machine fuzzy"
-RECORD = "--patch 10x10 -s 5 --drop-clause 0.25"
+DIGITS = "--booleanize adaptive --patch 12x12 -s 10 --budget 32 --drop-clause 0.25"
+CLOTHES = "--booleanize adaptive --patch 7x7 -s 15 --drop-clause 0.25"
 RECIPES = {
     "fuzzy-200": Workload("mnist", f"{FUZZY} --clauses 200 -T 28 -s 200 --budget 16 --tolerance 8", 5),
     "coalesced-conv": Workload("mnist", f"{PIXELS} --machine coalesced --patch 10x10 --clauses 2000 -T 5000 -s 10", 30),
     "imdb-short-clauses": Workload("imdb", "--clauses 10000 -T 50000 -s 1.5", 10),
-    "mnist-8000": Workload("mnist", f"{PIXELS} {RECORD} --clauses 8000 -T 6400", 250),
-    "mnist-32000": Workload("mnist", f"{PIXELS} {RECORD} --clauses 32000 -T 25600", 150),
-    "fashion-8000": Workload("fashion-mnist", f"--booleanize adaptive {RECORD} --clauses 8000 -T 6400", 250),
-    "fashion-32000": Workload("fashion-mnist", f"--booleanize adaptive {RECORD} --clauses 32000 -T 25600", 150),
+    "mnist-8000": Workload("mnist", f"{DIGITS} --clauses 8000 -T 6400", 400),
+    "mnist-32000": Workload("mnist", f"{DIGITS} --clauses 32000 -T 25600", 400),
+    "fashion-8000": Workload("fashion-mnist", f"{CLOTHES} --clauses 8000 -T 6400", 400),
+    "fashion-32000": Workload("fashion-mnist", f"{CLOTHES} --clauses 32000 -T 25600", 400),
     "a9a-thinned": Workload("a9a", "--clauses 200", 10),
     "a9a-thinned-balance": Workload("a9a", "--clauses 200 --balance", 10),
 }

@@ -42,7 +42,7 @@ WORKLOADS = {
         "--booleanize adaptive --patch 10x10 --clauses 8000 -T 10000 -s 10 --max-weight 255 --batch 128",
         epochs=30,
     ),
-    "imdb": Workload("imdb", "--clauses 10000 -T 1280 -s 27 --max-weight 16 --batch 32", epochs=50),
+    "imdb": Workload("imdb", "--clauses 10000 -T 1280 -s 27 --max-weight 16 --batch 128", epochs=50),
     "mnist-fuzzy": Workload(
         "mnist",
         "--booleanize threshold:51 --machine fuzzy --clauses 20 -T 20 -s 400 --budget 150 --tolerance 75 --batch 128",

@@ -14,7 +14,3 @@ tm_engine_test(engine test_engine.c)
 tm_unit_test(oracle SOURCES test_oracle.c LIBRARIES tm-oracle)
 tm_unit_test(huge SOURCES test_huge.c LIBRARIES tm-oracle)
 set_tests_properties(huge PROPERTIES LABELS gpu)
-
-add_executable(bench-sweep ${PROJECT_SOURCE_DIR}/tests/bench/sweep.c)
-target_link_libraries(bench-sweep PRIVATE tm-oracle)
-set_target_properties(bench-sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
