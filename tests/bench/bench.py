@@ -4,6 +4,7 @@ epoch      the median training epoch, shuffle included
 predict    the engine's time to score the test set
 command    the whole of `tmctl train`, from the files to the saved model, with a test after every epoch
 host, GPU  the worker's peak memory, the latter without the CUDA context
+planned    the device memory by which the job was admitted
 accuracy   on the test set, the mean of the last 5 epochs
 
 `recovery` injects an illegal address into the mnist workload and times the way back.
@@ -36,6 +37,7 @@ COLUMNS = [
     ("command s", "command_seconds", 1, ".2f"),
     ("host MB", "peak_host_bytes", 1e-6, ".0f"),
     ("GPU MB", "peak_device_bytes", 1e-6, ".0f"),
+    ("planned MB", "planned_bytes", 1e-6, ".0f"),
     ("accuracy %", "accuracy", 100, ".2f"),
 ]
 
@@ -65,9 +67,10 @@ def measure(name, files, epochs, settings):
         result = tmd.client(tmd.folder)("train", *arguments, "-o", "model.tm", timeout=AN_HOUR)
         command_seconds = time.perf_counter() - started
     epochs = result.events("epoch")
-    reported = ("device", "predict_seconds", "peak_host_bytes", "peak_device_bytes", "device_bytes")
+    reported = ("device", "predict_seconds", "peak_host_bytes", "peak_device_bytes")
     return {key: result.done.get(key) for key in reported} | {
         "name": name,
+        "planned_bytes": result.events("settings")[0]["device_bytes"] if result.done["device"] != "cpu" else None,
         "epochs": len(epochs),
         "epoch_seconds": statistics.median(epoch["seconds"] for epoch in epochs),
         "command_seconds": command_seconds,
