@@ -63,9 +63,29 @@ def encode_bits(array: NDArray[Any]) -> memoryview:
     return content.data
 
 
+def encode_labels(flags: NDArray[np.bool_], names: list[str]) -> bytes:
+    """A table with a column for each label, which unlike an array can name them."""
+    stream = io.StringIO()
+    csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC).writerows([names, *flags.astype(int).tolist()])
+    return stream.getvalue().encode()
+
+
+def _spell_column(column: Any) -> Any:
+    """A column that prints as what it is, since the reader goes by the text."""
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    if column.dtype.name.startswith("period"):
+        return column.dt.to_timestamp()
+    if column.dtype.kind in "biufM":
+        return column
+    # The reader passes over rows that hold nothing, so a blank cell is spelled out as a missing one.
+    return column.astype(object).mask(column.astype(str).str.strip() == "")
+
+
 def _encode_frame(frame: Any) -> DataFile:
-    # The reader passes over rows that hold nothing, so a missing or blank cell is spelled out.
-    spelled = frame.replace(r"^\s*$", "NA", regex=True).set_axis(list(map(str, frame.columns)), axis=1)
+    spelled = frame.set_axis(list(map(str, frame.columns)), axis=1).reset_index(drop=True)
+    for place in range(spelled.shape[1]):
+        spelled.isetitem(place, _spell_column(spelled.iloc[:, place]))
     categories = [str(name) for name, kind in frame.dtypes.items() if kind.name == "category"]
     return DataFile(
         spelled.to_csv(index=False, na_rep="NA", lineterminator="\r\n").encode(),

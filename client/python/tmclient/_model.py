@@ -68,13 +68,10 @@ class Model:
         return np.asarray(np.load(io.BytesIO(self.ask(client, "predict", data, clause_outputs=True, **options))))
 
 
-def train(
-    client: Client, data: _files.DataFile, labels: NDArray[Any], start: Model | None, options: dict[str, Any]
-) -> Job:
+def train(client: Client, data: _files.DataFile, labels: bytes, start: Model | None, options: dict[str, Any]) -> Job:
     """Submits the training of a new machine, or of `start` further."""
     options = options | data.reading
-    options |= {"data": client.upload(data.content, "X"), "labels": client.upload(_files.encode_array(labels), "y")}
+    options |= {"data": client.upload(data.content, "X"), "labels": client.upload(labels, "y")}
     if start:
         return start.submit(client, "train", **options)
-    options = data.fitting | options
-    return client.submit("train", **options)
+    return client.submit("train", **data.fitting | options)

@@ -7,10 +7,13 @@ import contextlib
 import csv
 import ctypes
 import io
+import itertools
 import json
 import math
 import os
+import sys
 import time
+import traceback
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
@@ -235,6 +238,8 @@ class Job:
             with tqdm(desc=f"job {self.id}", unit="epoch", disable=hidden, leave=False, delay=0.2) as bar:
                 for event in self.watch():
                     _show(event, bar)
+        except errors.Error:  # the job has ended, or there is no daemon to tell
+            raise
         except BaseException:
             with contextlib.suppress(errors.Error):
                 self.cancel()
@@ -265,9 +270,16 @@ class Job:
         self.client._call("tmc_remove", self.id)
 
 
+def _warn(text: str) -> None:
+    """Blames the line that called this package, however deep in it the job was run."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = itertools.takewhile(lambda frame: frame.f_globals.get("__package__") == __package__, frames)
+    warnings.warn(text, errors.DataWarning, stacklevel=len(list(inside)) + 1)
+
+
 def _show(event: dict[str, Any], bar: Any) -> None:
     if event["event"] == "warning":
-        warnings.warn(event["text"], errors.DataWarning, stacklevel=3)
+        _warn(event["text"])
     elif event["event"] == "waiting":
         bar.set_postfix_str(f"waiting for {event['text']}")
     elif event["event"] == "epoch":

@@ -7,6 +7,7 @@ data goes up and is packed once; and the model stays there until ta_action or pi
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class _Machine:
         self.boost_true_positive_feedback = boost_true_positive_feedback
         self.number_of_state_bits = number_of_state_bits
         self.append_negated = append_negated
-        self.max_weight = max_weight
+        self.max_weight = min(max_weight, 255)  # in that library a weight is a byte
         self._model: _model.Model | None = None
         self._job: int | None = None  # the one whose output is the model
         self._automata: NDArray[np.uint8] | None = None
@@ -94,8 +95,9 @@ class _Machine:
         """Trains a new machine on bits, or with `incremental` the same one further."""
         start = self._model if incremental else None
         data, labels = self._encode(X), self._labels(np.asarray(Y))
+        options = {"epochs": epochs} | ({} if start else self._options())
         with Client() as client:
-            job = _model.train(client, data, labels, start, {"epochs": epochs} | ({} if start else self._options()))
+            job = _model.train(client, data, _files.encode_array(labels), start, options)
             job.attend()
             self._model, self._automata = _model.Model(handle=job.output()), None
             # Otherwise a long loop would fill the user's quota with models that nobody can name.
@@ -105,7 +107,17 @@ class _Machine:
                     Job(client, earlier).remove()
         if not start:
             self._banks = np.unique(labels) if self._task == "classify" else np.zeros(1, int)
-            self.number_of_classes = int(self._banks[-1]) + 1
+            self._measure(np.shape(X)[1:])
+
+    def _measure(self, shape: tuple[int, ...]) -> None:
+        """The sizes that scripts loop over. That library counts negated features as features."""
+        features, self.number_of_patches = math.prod(shape), 1
+        if self.patch_dim:
+            down, across = shape[0] - self.patch_dim[0], shape[1] - self.patch_dim[1]
+            features = math.prod((*self.patch_dim, *shape[2:])) + down + across
+            self.number_of_patches = (down + 1) * (across + 1)
+        self.number_of_features = features * (2 if self.append_negated else 1)
+        self.number_of_classes = int(self._banks[-1]) + 1
 
     def _predict_columns(self, X: ArrayLike, **options: bool) -> NDArray[np.float64]:
         with Client() as client:

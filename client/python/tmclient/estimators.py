@@ -26,7 +26,7 @@ Self = TypeVar("Self", bound="_TsetlinEstimator")
 # The parameters that are options of `tmctl train` under the same name.
 _SHAPING = (
     *("clauses", "T", "s", "machine", "max_weight", "budget", "tolerance", "drop_clause", "patch", "stride"),
-    *("booleanize", "batch", "balance", "validation"),
+    *("booleanize", "batch", "balance", "validation", "epochs"),
 )
 
 
@@ -113,9 +113,13 @@ class _TsetlinEstimator(BaseEstimator):
             validate_data(self, X if _files.is_frame(X) else examples, reset=reset, skip_check_array=True)
         return _files.encode(examples)
 
-    def _targets(self, y: Any, reset: bool) -> tuple[NDArray[Any], str]:
-        """The labels as the daemon takes them, and the task."""
+    def _targets(self, y: Any, reset: bool) -> tuple[bytes, str]:
+        """The file of labels, and the task."""
         raise NotImplementedError
+
+    def _classes_by_name(self) -> dict[str, Any]:
+        """What each of the model's outputs is called in Python."""
+        return {name: name for name in self._model.metadata("encoder")["target"]["names"]}
 
     def _train(self: Self, X: Any, y: Any, start: Model | None, options: dict[str, Any]) -> Self:
         if y is None:
@@ -124,13 +128,14 @@ class _TsetlinEstimator(BaseEstimator):
             del self._model
         data = self._encode(X, reset=not start)
         labels, task = self._targets(y, reset=not start)
-        check_consistent_length(X if hasattr(X, "shape") else np.asarray(X), labels)
-        options |= {"task": task, "device": self.device, "threads": self.threads}
+        check_consistent_length(*(each if hasattr(each, "shape") else np.asarray(each) for each in (X, y)))
+        options = {"device": self.device, "threads": self.threads} | options | {"task": task}
         with Client(self.socket) as client:
             job = train(client, data, labels, start, options)
             job.attend(self.progress)
             model = Model(handle=job.output())
             model.fetch(client)
+            job.remove()  # or a grid search would leave hundreds, each holding a model
         self._adopt(model)
         return self
 
@@ -142,13 +147,14 @@ class _TsetlinEstimator(BaseEstimator):
 
     def fit(self: Self, X: Any, y: Any) -> Self:
         """Trains a new machine on an array, a stack of images, a pandas frame or a sparse matrix."""
-        return self._train(X, y, None, self._shaping_options() | {"epochs": self.epochs})
+        return self._train(X, y, None, self._shaping_options())
 
     def _partial_fit(self: Self, X: Any, y: Any) -> Self:
-        if self.__sklearn_is_fitted__():
-            return self._train(X, y, self._model, {"epochs": 1})
         # Weights that were refitted to the latest batch alone would forget the others.
-        return self._train(X, y, None, {"no_refit": self.refit is None} | self._shaping_options() | {"epochs": 1})
+        step = {"epochs": 1, "no_refit": not self.refit}
+        if self.__sklearn_is_fitted__():
+            return self._train(X, y, self._model, step)
+        return self._train(X, y, None, self._shaping_options() | step)
 
     def _ask(self, kind: str, X: Any, **options: Any) -> bytes:
         check_is_fitted(self)
@@ -161,17 +167,24 @@ class _TsetlinEstimator(BaseEstimator):
             raise ValueError("X is None")
         return _files.decode_last_columns(self._ask("predict", X, **options), self.settings_["outputs"])
 
+    def _ask_for_json(self, kind: str, X: Any, label: Any, **options: Any) -> list[dict[str, Any]]:
+        classes = self._classes_by_name()
+        names = {value: name for name, value in classes.items()}
+        if label is not None and label not in names:
+            raise BadInputError(f"label is {label!r}, which is not one of {list(names)}")
+        lines = self._ask(kind, X, json=True, **options, **{"class": names.get(label)}).splitlines()
+        return [json.loads(line, object_hook=lambda members: _classes.restore(members, classes)) for line in lines]
+
     def rules(self, X: Any = None, y: Any = None, *, top: int | None = None, label: Any = None) -> list[dict[str, Any]]:
         """The rules as `tmctl rules --json` gives them: with X, what each covers, and with y, how often it is right."""
         check_is_fitted(self)
-        labels = None if y is None else _files.encode_array(self._targets(y, reset=False)[0])
-        lines = self._ask("rules", X, labels=labels, json=True, top=top, **{"class": label})
-        return [json.loads(line) for line in lines.splitlines()]
+        labels = None if y is None else self._targets(y, reset=False)[0]
+        return self._ask_for_json("rules", X, label, labels=labels, top=top)
 
-    def explain(self, X: Any, row: int = 0, *, top: int | None = None) -> dict[str, Any]:
+    def explain(self, X: Any, row: int = 0, *, top: int | None = None, label: Any = None) -> dict[str, Any]:
         """Why row `row` of X, counted from 0, gets its prediction, as `tmctl explain --json` tells it."""
-        line = self._ask("explain", _safe_indexing(X, [row]), row=1, json=True, top=top)
-        return dict(json.loads(line), row=row)
+        check_is_fitted(self)
+        return self._ask_for_json("explain", _safe_indexing(X, [row]), label, row=1, top=top)[0] | {"row": row}
 
     def save(self, path: PathLike) -> None:
         """Writes a model file, which tmctl reads too. The file is never seen half written."""
@@ -209,33 +222,42 @@ class TsetlinClassifier(ClassifierMixin, _TsetlinEstimator):
     """
 
     _tasks = ("classify", "multilabel")
+    _label_type: np.dtype[Any] = np.dtype(int)  # of a multi-label y
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _targets(self, y: Any, reset: bool) -> tuple[NDArray[Any], str]:
+    def _targets(self, y: Any, reset: bool) -> tuple[bytes, str]:
+        columns = getattr(y, "columns", None)
         y = check_array(y, accept_sparse=True, ensure_2d=False, dtype=None, input_name="y", estimator=self)
         check_classification_targets(y)
         if type_of_target(y) == "multilabel-indicator":
-            if reset:
-                self.classes_, self._label_type = np.arange(y.shape[1]), y.dtype
-            return (y.toarray() if hasattr(y, "toarray") else y) > 0, "multilabel"
+            flags = (y.toarray() if hasattr(y, "toarray") else y) > 0
+            if not reset:
+                return _files.encode_array(flags), "multilabel"
+            self.classes_, self._label_type = np.arange(y.shape[1]), y.dtype
+            names = _classes.spell_labels(self.classes_ if columns is None else columns)
+            return _files.encode_labels(flags, names), "multilabel"
         y = column_or_1d(y, warn=True)
         if reset:
             self.classes_ = np.unique(y)
             self._names = _classes.spell(self.classes_)
-        return _classes.rename(y, self.classes_, self._names), "classify"
+        return _files.encode_array(_classes.rename(y, self.classes_, self._names)), "classify"
+
+    def _classes_by_name(self) -> dict[str, Any]:
+        return dict(zip(self._names, self.classes_.tolist(), strict=True))
 
     def _adopt(self, model: Model) -> None:
         """Also finds where each of `classes_` stands among the model's outputs."""
         names = model.metadata("encoder")["target"]["names"]
-        multilabel = model.metadata("machine")["task"] == "multilabel"
-        if not hasattr(self, "classes_"):
-            self.classes_ = np.arange(len(names)) if multilabel else _classes.parse(names)
-            self._names, self._label_type = names, np.dtype(int)
-        self._order = np.arange(len(names)) if multilabel else _classes.find(self._names, names)
+        if model.metadata("machine")["task"] == "multilabel":
+            self.classes_, self._names = np.arange(len(names)), names
+        elif not hasattr(self, "classes_"):  # it is being loaded
+            self.classes_, places = np.unique(_classes.parse(names), return_index=True)
+            self._names = [names[place] for place in places]
+        self._order = _classes.find(self._names, names)
         super()._adopt(model)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> TsetlinClassifier:
@@ -267,9 +289,9 @@ class TsetlinRegressor(RegressorMixin, _TsetlinEstimator):
 
     _tasks = ("regress",)
 
-    def _targets(self, y: Any, reset: bool) -> tuple[NDArray[Any], str]:
+    def _targets(self, y: Any, reset: bool) -> tuple[bytes, str]:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
-        return column_or_1d(y, warn=True), "regress"
+        return _files.encode_array(column_or_1d(y, warn=True)), "regress"
 
     def partial_fit(self, X: Any, y: Any) -> TsetlinRegressor:
         """Trains one more epoch. The first call fits the booleanizer and fixes the range of the predictions."""

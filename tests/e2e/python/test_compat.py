@@ -46,7 +46,8 @@ def test_convolutional_literals_are_in_that_librarys_order():
     machine = compat.MultiClassConvolutionalTsetlinMachine2D(10, 8, 3, (2, 3), max_weight=4)
     machine.fit(x, x[:, 1, 2, 1] & x[:, 2, 3, 0], epochs=5)
 
-    includes = included(machine, 2, 2 * (2 + 2 + 2 * 3 * 2))
+    assert (machine.number_of_features, machine.number_of_patches) == (2 * (2 + 2 + 2 * 3 * 2), 9)
+    includes = included(machine, 2, machine.number_of_features)
     outputs = False
     for top, left in np.ndindex(3, 3):
         position = np.tile(np.concatenate([top > np.arange(2), left > np.arange(2)]), (len(x), 1))
@@ -85,7 +86,7 @@ def test_without_negated_literals(xor):
     machine = compat.MultiClassTsetlinMachine(10, 5, 3.9, append_negated=False)
     machine.fit(xor.x_train, xor.y_train, epochs=2)
 
-    assert included(machine, 2, 12).any()
+    assert machine.number_of_features == 12 and included(machine, 2, 12).any()
     with pytest.raises(IndexError):
         machine.ta_action(0, 0, 12)
 

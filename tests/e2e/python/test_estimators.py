@@ -53,6 +53,36 @@ def test_frame_with_text_and_gaps(orders):
     assert len(model.predict(frame[frame["zip"].isna()])) == frame["zip"].isna().sum() > 0
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda days: pd.to_timedelta(days, unit="D"),
+        lambda days: pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(days, unit="D"),
+        lambda days: pd.period_range("2020-01-01", periods=256, freq="W")[days],
+        lambda days: pd.arrays.SparseArray(days),
+        lambda days: pd.array(days, dtype="Int64"),
+        lambda days: pd.Categorical(np.array(["early", "soon", " ", " "])[days // 64]),
+    ],
+    ids=["duration", "time", "period", "sparse", "nullable", "blank category"],
+)
+def test_each_type_of_column_keeps_its_meaning(column):
+    days = np.argsort(samples.random_bytes("days", 256), kind="stable")
+    frame = pd.DataFrame({"when": column(days)}, index=np.zeros(256, int))
+    types = frame.dtypes.copy()
+
+    model = TsetlinClassifier(**SMALL).fit(frame[:200], days[:200] > 127)
+
+    assert model.score(frame[200:], days[200:] > 127) > 0.9
+    assert frame.dtypes.equals(types)
+
+
+def test_options_win_and_no_job_is_left(xor, tmd, tmctl):
+    model = TsetlinClassifier(clauses=10, options={"epochs": 3}, socket=tmd.socket).fit(xor.x_train, xor.y_train)
+
+    assert model.n_iter_ == 3 and len(model.predict(xor.x_test)) == len(xor.x_test)
+    assert tmctl("jobs").lines == []
+
+
 def test_defaults_need_no_settings(orders, device):
     frame, y = orders
 
@@ -96,6 +126,20 @@ def test_labels_come_back_as_they_were(xor, classes):
 
     assert model.predict(xor.x_train).dtype == y.dtype and model.score(xor.x_train, y) > 0.95
     assert np.mean(model.classes_[model.predict_proba(xor.x_train).argmax(axis=1)] == y) > 0.95
+    assert {rule["class"] for rule in model.rules(label=classes[1])} == {classes[1]}
+    explanation = model.explain(xor.x_train, row=3)
+    assert explanation["prediction"] == model.predict(xor.x_train)[3] and set(explanation["votes"]) == set(classes)
+
+
+@pytest.mark.parametrize("classes", [[-1, 1], [False, True], ["b", "Z"], ["None", "NA"], ["a", "A"]], ids=str)
+def test_a_loaded_model_has_the_same_classes_in_the_same_order(xor, classes, tmp_path):
+    model = TsetlinClassifier(**SMALL).fit(xor.x_train, np.array(classes)[xor.y_train])
+    model.save(tmp_path / "m.tm")
+
+    loaded = TsetlinClassifier.load(tmp_path / "m.tm")
+
+    assert loaded.classes_.tolist() == model.classes_.tolist()
+    assert np.array_equal(loaded.predict_proba(xor.x_test), model.predict_proba(xor.x_test))
 
 
 def test_several_labels(xor):
@@ -105,6 +149,27 @@ def test_several_labels(xor):
     model = TsetlinClassifier(**SMALL).fit(xor.x_train, labels(xor.x_train))
 
     assert np.mean(model.predict(xor.x_test) == labels(xor.x_test)) > 0.97
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("columns", "name"), [(["red", "big, or not"], "red"), ([7, 8], "label 0")])
+def test_several_labels_are_numbered_from_zero_and_keep_their_names(xor, columns, name):
+    y = pd.DataFrame(xor.x_train[:, 2:4], columns=columns)
+    model = TsetlinClassifier(**SMALL).fit(xor.x_train, y).partial_fit(xor.x_train, y)
+
+    rule = model.rules(xor.x_train, y, label=0, top=1)[0]
+
+    assert rule["class"] == 0 and name in rule["outcome"] and "x3" in rule["text"]
+    assert model.explain(np.ones((1, 12)), label=1)["prediction"] == [0, 1]
+    with pytest.raises(BadInputError, match=r"not one of \[0, 1\]"):
+        model.rules(label=2)
+
+
+def test_a_small_batch_does_not_undo_a_fit(orders):
+    frame, y = orders
+    model = TsetlinClassifier(threads=1).fit(frame[:300], y[:300])
+
+    assert model.partial_fit(frame[:3], y[:3]).score(frame[300:], y[300:]) > 0.9
 
 
 def test_partial_fit_adds_an_epoch(xor):
@@ -154,8 +219,9 @@ def test_errors_and_warnings_carry_the_daemons_words(xor, orders, tmp_path):
         TsetlinClassifier(s=0.5).fit(xor.x_train, xor.y_train)
     with pytest.raises(NoDaemonError, match="nobody"):
         TsetlinClassifier(socket=tmp_path / "nobody").fit(xor.x_train, xor.y_train)
-    with pytest.warns(DataWarning, match="zip"):
+    with pytest.warns(DataWarning, match="zip") as caught:
         TsetlinClassifier(**SMALL).fit(frame, y).predict(frame.assign(zip="new"))
+    assert {warning.filename for warning in caught} == {__file__}
 
 
 def test_a_failed_fit_leaves_no_stale_model(xor):
