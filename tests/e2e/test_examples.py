@@ -2,16 +2,21 @@
 
 Each page runs in a folder and on a daemon of its own. In a `console` block the lines that start with "$ " are commands,
 and the rest is what they might print; a page's commands share one shell, and its `python` blocks one interpreter.
+Other blocks take for granted files, jobs or a cluster. Of those, the ones about houses.csv run on a table made here,
+and the options of the rest must at least parse.
 """
 
+import itertools
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 import harness
+import samples
 
 PAGES = [harness.ROOT / "README.md", *sorted((harness.ROOT / "docs").glob("*.md"))]
 
@@ -39,6 +44,45 @@ def test_examples_run(page, tmd, tmp_path, public_data, python_client):
             line, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300, check=False
         )
         assert run.returncode == 0, run.stderr[-4000:]
+
+
+def sketches(page):
+    """The arguments of each tmctl command in the blocks that are not run as they stand."""
+    text = (blocks(page, "sh") + blocks(page, "text")).replace("\\\n", "")
+    lines = re.findall(r"^(?:\$ |exec |\w+=\S+ )?tmctl (.*)", text, re.MULTILINE)
+    return [list(itertools.takewhile(lambda word: word not in "|>&", shlex.split(line, True))) for line in lines]
+
+
+@pytest.fixture
+def houses(shared_tmctl, tmp_path):
+    rooms, age = samples.random_bytes("houses", 2, 20).astype(int)
+    rows = (f"{n} High St,{rooms[n] % 3},{age[n] % 2},{rooms[n] % 3 * 1000.5 - age[n]}\n" for n in range(20))
+    table = "address,rooms,old,price\n" + "".join(rows)
+    for name in "houses.csv", "sold-since.csv", "for-sale.csv":
+        (tmp_path / name).write_text(table)
+    shared_tmctl("train", "houses.csv", "--epochs", 2, "-o", "houses.tm")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if sketches(page)], ids=lambda page: page.name)
+def test_sketches_run_or_parse(page, shared_tmctl, houses):
+    for words in sketches(page):
+        if len(words) > 1 and words[1].startswith("houses."):
+            shared_tmctl(*words, *(["--trials", 2, "--epochs", 2] if words[0] == "tune" else []), json=False)
+        else:
+            assert shared_tmctl(*words, "--help", json=False).stdout.startswith(f"usage: tmctl {words[0]}")
+
+
+def test_the_c_librarys_example_runs(shared_tmctl, houses, python_client, tmp_path):
+    includes, _, body = blocks(harness.ROOT / "docs" / "c-library.md", "c").partition("\n\n")
+    (tmp_path / "houses.c").write_text(f"{includes}\nint main(void) {{\n{body}}}\n")
+    library = harness.BUILD_DIR / "lib"
+    flags = [f"-I{harness.ROOT / 'client'}", f"-L{library}", f"-Wl,-rpath,{library}", "-ltmclient", "-Wall", "-Werror"]
+    subprocess.run(["cc", "houses.c", *flags, "-o", "houses"], cwd=tmp_path, check=True)
+
+    (tmp_path / "houses.tm").unlink()
+    subprocess.run(["./houses"], cwd=tmp_path, check=True)
+
+    assert len(shared_tmctl("predict", "houses.tm", "for-sale.csv").events("prediction")) == 20
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
