@@ -36,6 +36,7 @@ set_target_properties(tmclient-static PROPERTIES OUTPUT_NAME tmclient)
 add_library(tmctl-verbs STATIC
     tmctl/arguments.c
     tmctl/doctor.c
+    tmctl/failure.c
     tmctl/help.c
     tmctl/leaderboard.c
     tmctl/logs.c

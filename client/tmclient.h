@@ -117,7 +117,7 @@ void tmc_release(void *bytes);
 tmc_request *tmc_request_new(const char *kind);
 void tmc_request_free(tmc_request *request);
 
-/* Adds an option as tmctl spells it, without dashes: ("clauses", "2000"), ("T", "800"), ("no-boost", "true"). */
+/* Adds an option as tmctl spells it, without dashes: ("clauses", "2000"), ("T", "800"), ("no-boost", NULL). */
 void tmc_request_option(tmc_request *request, const char *name, const char *value);
 
 /*

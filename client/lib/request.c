@@ -63,7 +63,7 @@ void tmc_request_option(tmc_request *request, const char *name, const char *valu
     Tm__Option *option = append(request, "options");
     if (option) {
         option->name = copy_text(request, name);
-        option->value = copy_text(request, value);
+        option->value = copy_text(request, value ? value : "true");
     }
 }
 

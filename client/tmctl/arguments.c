@@ -6,8 +6,8 @@
 
 #include "proto/nearest.h"
 
+#include <ctype.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,15 +18,6 @@ struct switch_word {
     const struct flag *flag;
     const struct tm_option *option;
 };
-
-tmc_code complain(struct command *command, tmc_code code, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(command->error, sizeof command->error, format, arguments);
-    va_end(arguments);
-    return code;
-}
 
 tmc_code find_verb(struct command *command, const char *name)
 {
@@ -39,7 +30,8 @@ tmc_code find_verb(struct command *command, const char *name)
         tm_nearest_offer(&nearest, verb->name);
     }
     if (name[0] == '-')
-        return complain(command, TMC_BAD_INPUT, "options follow the verb, as in: tmctl status %.64s", name);
+        return complain(command, TMC_BAD_INPUT, "a verb comes first, and then options such as %.64s; see tmctl --help",
+                        name);
     if (nearest.name)
         return complain(command, TMC_BAD_INPUT, "there is no verb \"%.64s\"; did you mean %s?", name, nearest.name);
     return complain(command, TMC_BAD_INPUT, "there is no verb \"%.64s\"; tmctl --help lists them", name);
@@ -68,9 +60,22 @@ static bool look_up(const struct verb *verb, struct switch_word *word)
     return word->flag || word->option;
 }
 
+static bool has_switch(const struct verb *verb, const char *name)
+{
+    struct switch_word word = {0};
+    snprintf(word.name, sizeof word.name, "%s", name);
+    return look_up(verb, &word);
+}
+
 static tmc_code refuse_switch(struct command *command, const char *argument, const char *name)
 {
     const struct verb *verb = command->verb;
+    int length = (int)strcspn(argument, "=");
+    const char other_case[] = {(char)(name[0] ^ ('a' - 'A')), '\0'};
+    if (isalpha((unsigned char)name[0]) && !name[1] && has_switch(verb, other_case))
+        return complain(command, TMC_BAD_INPUT, "%s has no option %.*s; did you mean -%s?", verb->name, length,
+                        argument, other_case);
+
     struct tm_nearest nearest = {.typed = name};
     for (int id = 0; id < FLAG_COUNT; id++) {
         if (verb_takes_flag(verb, id))
@@ -80,10 +85,14 @@ static tmc_code refuse_switch(struct command *command, const char *argument, con
         if (verb_takes_option(verb, id))
             tm_nearest_offer(&nearest, tm_option_table[id].name);
     }
-    int length = (int)strcspn(argument, "=");
     if (nearest.name)
         return complain(command, TMC_BAD_INPUT, "%s has no option %.*s; did you mean --%s?", verb->name, length,
                         argument, nearest.name);
+    for (const struct verb *other = verbs; other->name; other++) {
+        if (has_switch(other, name))
+            return complain(command, TMC_BAD_INPUT, "%s has no option %.*s, though %s has; see tmctl %s --help",
+                            verb->name, length, argument, other->name, verb->name);
+    }
     return complain(command, TMC_BAD_INPUT, "%s has no option %.*s; see tmctl %s --help", verb->name, length, argument,
                     verb->name);
 }
@@ -115,8 +124,12 @@ static tmc_code set_option(struct command *command, const struct switch_word *wo
     if (before && option->placeholder && strstr(option->placeholder, ",...") && strcmp(before, value) != 0)
         return complain(command, TMC_BAD_INPUT, "--%s is given twice; write one list, as in --%s %s,%s", option->name,
                         option->name, before, value);
-    bool valid = tm_options_set(&command->options, word->name, value, command->error, sizeof command->error);
-    return valid ? TMC_OK : TMC_BAD_INPUT;
+    char why[sizeof command->error];
+    if (tm_options_set(&command->options, word->name, value, why, sizeof why))
+        return TMC_OK;
+    bool means_search =
+        option->searchable && command->verb->run != run_tune && (strchr(value, ',') || strstr(value, ".."));
+    return complain(command, TMC_BAD_INPUT, "%s%s", why, means_search ? "; tmctl tune takes lists and ranges" : "");
 }
 
 /* `*used_next` says whether the value was the following argument. */

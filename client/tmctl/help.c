@@ -12,6 +12,11 @@ const char operand_help[] =
     "DATA is a CSV, TSV, NumPy, IDX or LIBSVM file, gzipped or not. In place of any input, - reads "
     "standard input and job:ID takes what that job made.";
 
+const char search_help[] =
+    "An option that is marked \"searchable\" takes a list, A,B,C, or if it is a number a range, A..B. Given neither, "
+    "tune searches --clauses, -T and -s around their defaults. Poor trials are dropped early, and the best run for "
+    "--epochs.";
+
 static struct switch_entry make_entry(const char *group, const char *name, char letter, const char *placeholder)
 {
     struct switch_entry entry = {.group = group, .name = name, .placeholder = placeholder};
@@ -29,13 +34,14 @@ static struct switch_entry flag_entry(enum flag_id id, const char *group)
     return entry;
 }
 
-static struct switch_entry option_entry(const struct tm_option *option, const char *group)
+static struct switch_entry option_entry(const struct verb *verb, const struct tm_option *option, const char *group)
 {
     struct switch_entry entry = make_entry(group, option->name, option->letter, option->placeholder);
+    const char *mark = option->searchable && verb->run == run_tune ? "; searchable" : "";
     if (option->fallback)
-        snprintf(entry.help, sizeof entry.help, "%s (default %s)", option->help, option->fallback);
+        snprintf(entry.help, sizeof entry.help, "%s (default %s)%s", option->help, option->fallback, mark);
     else
-        snprintf(entry.help, sizeof entry.help, "%s", option->help);
+        snprintf(entry.help, sizeof entry.help, "%s%s", option->help, mark);
     return entry;
 }
 
@@ -56,7 +62,7 @@ size_t list_switches(const struct verb *verb, struct switch_entry entries[MAX_SW
     for (unsigned scope = 0; scope < sizeof scopes / sizeof *scopes; scope++) {
         for (int id = 0; id < TM_OPTION_COUNT; id++) {
             if (tm_option_table[id].scope == scope && verb_takes_option(verb, id))
-                entries[count++] = option_entry(&tm_option_table[id], scopes[scope]);
+                entries[count++] = option_entry(verb, &tm_option_table[id], scopes[scope]);
         }
     }
     for (int id = FIRST_COMMON_FLAG; id < FLAG_COUNT; id++)
@@ -102,8 +108,10 @@ void print_verb_help(const struct verb *verb)
 {
     printf("usage: tmctl %s %s%s[OPTIONS]\n\n%s.\n", verb->name, verb->operands, verb->operands[0] ? " " : "",
            verb->summary);
-    if (verb->run == run_job)
+    if (strstr(verb->operands, "DATA") || verb_takes_flag(verb, FLAG_DATA))
         print_wrapped(operand_help, 0);
+    if (verb->run == run_tune)
+        print_wrapped(search_help, 0);
 
     struct switch_entry entries[MAX_SWITCHES];
     size_t count = list_switches(verb, entries);
@@ -124,5 +132,6 @@ void print_overview(FILE *stream)
     for (const struct verb *verb = verbs; verb->name; verb++)
         fprintf(stream, "  %s %-*s %s\n", verb->name, 19 - (int)strlen(verb->name), verb->operands, verb->summary);
     print_heading(stream, "Example");
-    fprintf(stream, "  tmctl %s %s\n\ntmctl VERB --help shows that verb's options.\n", verbs->name, verbs->example);
+    fprintf(stream, "  tmctl %s %s\n\ntmctl VERB --help shows that verb's options, and tmctl --version the release.\n",
+            verbs->name, verbs->example);
 }

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { LEADERS = 10, NARROWEST_COLUMN = 9 };
+enum { LEADERS = 10, OTHER_LINES = 3 /* heading, caption and cursor */, NARROWEST_COLUMN = 9 };
 
 static json_t *trial_of(const struct leaderboard *board, const json_t *event)
 {
@@ -114,7 +114,7 @@ static struct words cell_of(const json_t *object, const char *key, int digits)
     return cell;
 }
 
-/* The heading if `trial` is NULL. A line that wrapped could not be redrawn. */
+/* The heading if `trial` is NULL. */
 static void draw_row(const struct leaderboard *board, const json_t *trial, FILE *stream, int width)
 {
     char line[512];
@@ -137,8 +137,11 @@ static void draw_row(const struct leaderboard *board, const json_t *trial, FILE 
         say_styled(stream, STYLE_BOLD, "%.*s\n", width, line);
 }
 
-unsigned leaderboard_draw(const struct leaderboard *board, FILE *stream, int width)
+/* A line that wrapped, or that scrolled off the top, could not be redrawn. */
+unsigned leaderboard_draw(const struct leaderboard *board, FILE *stream)
 {
+    const int width = terminal_columns(stream) - 1;
+    const int most_rows = MIN(LEADERS, terminal_lines(stream) - OTHER_LINES);
     json_t **trials = board->round ? ranked(board) : NULL;
     if (!trials)
         return 0;
@@ -146,13 +149,13 @@ unsigned leaderboard_draw(const struct leaderboard *board, FILE *stream, int wid
     const double jobs = number_at(board->round, "jobs");
     snprintf(caption, sizeof caption, jobs > 0 ? "%s: %u of %.0f runs have ended" : "%s", text_at(board->round, "text"),
              board->jobs_ended, jobs);
-    unsigned rows = 0;
+    int rows = 0;
     draw_row(board, NULL, stream, width);
-    for (; rows < LEADERS && trials[rows]; rows++)
+    for (; rows < most_rows && trials[rows]; rows++)
         draw_row(board, trials[rows], stream, width);
     say(stream, "%.*s\n", width, caption);
     free(trials);
-    return rows + 2;
+    return (unsigned)rows + 2;
 }
 
 /* An error that begins with an option's dashes would be a formula to a spreadsheet. */

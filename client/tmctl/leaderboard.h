@@ -18,8 +18,8 @@ struct leaderboard {
 bool leaderboard_take(struct leaderboard *board, json_t *event);
 void leaderboard_free(struct leaderboard *board);
 
-/* Writes the leading trials, cut to `width` columns, and returns how many lines that took. */
-unsigned leaderboard_draw(const struct leaderboard *board, FILE *stream, int width);
+/* Writes as much of the leading trials as the terminal has room for, and returns how many lines that took. */
+unsigned leaderboard_draw(const struct leaderboard *board, FILE *stream);
 
 /* Writes every trial, the best first. False, with errno set, on failure. */
 bool leaderboard_save(const struct leaderboard *board, const char *path);

@@ -76,28 +76,6 @@ static tmc_code run(struct command *command, char **words, size_t count)
     return code ? code : command->verb->run(command);
 }
 
-/* A verb that makes a job ends with a done line even if it never got that far. */
-static void report_in_json(const struct command *command, tmc_code code, const char *message)
-{
-    json_t *line = command->makes_job && !command->job ? json_pack("{ss ss}", "event", "done", "state", "failed")
-                                                       : json_pack("{ss}", "event", "error");
-    if (command->job)
-        json_object_set_new(line, "job", json_integer((json_int_t)command->job));
-    json_object_set_new(line, "error", json_text(message));
-    json_object_set_new(line, "error_code", json_string(tmc_code_name(code)));
-    print_json(line);
-}
-
-static void report(const struct command *command, tmc_code code)
-{
-    const char *message = command->error[0] || !command->client ? command->error : tmc_error(command->client);
-    if (command->flags[FLAG_JSON] && !command->ended_in_json)
-        report_in_json(command, code, message);
-    fflush(stdout);
-    say_styled(stderr, STYLE_RED, "tmctl:");
-    say(stderr, " %s\n", message);
-}
-
 int main(int argc, char **argv)
 {
     if (argc < 2) {
@@ -115,7 +93,7 @@ int main(int argc, char **argv)
     tmc_code code = run(&command, argv + 1, (size_t)argc - 1);
     if (!code && !flush_output() && errno != EPIPE)
         code = complain(&command, TMC_SYSTEM, "cannot write to standard output: %s", strerror(errno));
-    if (code)
+    if (code && !command.reported)
         report(&command, code);
     catch_signals(NULL);
     tmc_free(command.client);

@@ -43,6 +43,8 @@ static void print_verb(const struct verb *verb)
     snprintf(example, sizeof example, "tmctl %s %s", verb->name, verb->example);
     printf(".SS \"tmctl %s %s\"\n%s, as in:\n", verb->name, verb->operands, verb->summary);
     print_paragraph(".IP", example);
+    if (verb->run == run_tune)
+        print_paragraph(".PP", search_help);
     print_switches(verb, false);
 }
 
@@ -71,6 +73,7 @@ static void print_page(void)
     print_definition("4", "Refused, for lack of permission or over a quota.");
     puts(".SH ENVIRONMENT");
     print_definition("TMD_SOCKET", "The daemon's socket.");
+    print_definition("TMD_SYSTEM_SOCKET", "Where the system's service is sought, in place of /run/tmd/tmd.sock.");
     print_definition("XDG_RUNTIME_DIR, XDG_STATE_HOME", "Where your own daemon keeps its socket and its state.");
     print_definition("TMPDIR", "Where piped input is held, and the state of --local without --state-dir.");
     print_definition("NO_COLOR", "Turns colour off.");

@@ -25,6 +25,7 @@ __attribute__((format(printf, 3, 4))) void say_styled(FILE *stream, enum style s
 /* Whether `stream` is a terminal that can redraw a line. */
 bool is_interactive(FILE *stream);
 int terminal_columns(FILE *stream);
+int terminal_lines(FILE *stream);
 
 struct words bytes_in_words(double bytes);
 struct words seconds_in_words(double seconds);

@@ -31,6 +31,8 @@ static void append_scores(const json_t *event, char *text, size_t size)
             append(text, size, ", %s micro-F1 %.4f", sets[i], number_at(scores, "micro_f1"));
         else if (json_object_get(scores, "accuracy"))
             append(text, size, ", %s accuracy %.2f%%", sets[i], 100 * number_at(scores, "accuracy"));
+        else if (json_object_get(scores, "balanced_accuracy"))
+            append(text, size, ", %s balanced accuracy %.2f%%", sets[i], 100 * number_at(scores, "balanced_accuracy"));
         else if (json_object_get(scores, "rmse"))
             append(text, size, ", %s RMSE %.6g", sets[i], number_at(scores, "rmse"));
     }
@@ -97,22 +99,26 @@ static void draw_bar(struct progress *progress)
     if (progress->epochs == 0 || (progress->drawn && now - progress->drawn_at < REDRAW_SECONDS))
         return;
 
-    char caption[200] = "";
+    char time_left[64] = "";
     double covered = progress->position - progress->first_position;
     double elapsed = progress->seconds - progress->first_seconds;
-    append(caption, sizeof caption, "epoch %u/%.0f%s", (unsigned)MIN(progress->position + 1, progress->epochs),
-           progress->epochs, progress->scores);
     if (covered > 0 && elapsed > 0)
-        append(caption, sizeof caption, ", %s left",
+        append(time_left, sizeof time_left, ", %s left",
                seconds_in_words(MAX(1, (progress->epochs - progress->position) * elapsed / covered)).text);
 
-    /* A line that wrapped could not be redrawn. */
-    int room = terminal_columns(stderr) - 1;
+    /* A line that wrapped could not be redrawn, and the terminal adds ^C to it. */
+    int room = MAX(0, terminal_columns(stderr) - (int)sizeof "^C");
     int width = MAX(NARROWEST_BAR, MIN(WIDEST_BAR, room / 6));
-    char line[sizeof caption + WIDEST_BAR + 4] = "[";
+    char line[256] = "[";
     for (int i = 0; i < width; i++)
         line[i + 1] = i + 0.5 < width * progress->position / progress->epochs ? '#' : '.';
-    append(line, sizeof line, "] %s", caption);
+    append(line, sizeof line, "] epoch %u/%.0f", (unsigned)MIN(progress->position + 1, progress->epochs),
+           progress->epochs);
+    /* Scores give way to the time that is left, the first one first. */
+    const char *scores = progress->scores;
+    while (scores[0] && (int)(strlen(line) + strlen(scores) + strlen(time_left)) > room)
+        scores = strchrnul(scores + 1, ',');
+    append(line, sizeof line, "%s%s", scores, time_left);
     fprintf(stderr, "\r%.*s\033[K", room, line);
     progress->drawn = true;
     progress->drawn_at = now;
@@ -134,7 +140,7 @@ static void draw_board(struct progress *progress, const json_t *event)
     if (text_is(event, "event", "candidate") || text_is(event, "event", "trial"))
         return;
     progress_clear(progress);
-    progress->board_lines = leaderboard_draw(&progress->board, stderr, terminal_columns(stderr) - 1);
+    progress->board_lines = leaderboard_draw(&progress->board, stderr);
 }
 
 /* Returns whether the event needs no line of its own. */
@@ -198,7 +204,7 @@ void progress_summarize(const struct progress *progress, const json_t *done)
         append(text, sizeof text, ", %.0f restart%s", restarts, restarts == 1 ? "" : "s");
     append_scores(done, text, sizeof text);
     if (is_interactive(progress->stream))
-        leaderboard_draw(&progress->board, progress->stream, terminal_columns(progress->stream) - 1);
+        leaderboard_draw(&progress->board, progress->stream);
     if (text_at(done, "command")[0])
         say_styled(progress->stream, STYLE_GREEN, "trial %.0f won", number_at(done, "trial"));
     else

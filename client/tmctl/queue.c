@@ -50,13 +50,30 @@ static void print_jobs(const struct command *command, json_t *jobs)
     json_decref(jobs);
 }
 
+/* One search has hundreds of runs, which would bury every other job. Returns how many were taken out. */
+static size_t remove_idle_runs(json_t *jobs)
+{
+    const size_t count = json_array_size(jobs);
+    for (size_t i = count; i-- > 0;) {
+        const json_t *job = json_array_get(jobs, i);
+        if (number_at(job, "parent") > 0 && !text_is(job, "state", "running") && !text_is(job, "state", "failed"))
+            json_array_remove(jobs, i);
+    }
+    return count - json_array_size(jobs);
+}
+
 tmc_code run_jobs(struct command *command)
 {
     const char *text;
     tmc_code code = tmc_jobs(command->client, &text);
-    if (!code)
-        print_jobs(command, json_loads(text, JSON_ALLOW_NUL, NULL));
-    return code;
+    if (code)
+        return code;
+    json_t *jobs = json_loads(text, JSON_ALLOW_NUL, NULL);
+    const size_t left_out = command->flags[FLAG_JSON] ? 0 : remove_idle_runs(jobs);
+    print_jobs(command, jobs);
+    if (left_out > 0)
+        say(stdout, "and %zu more within searches, which --json lists\n", left_out);
+    return TMC_OK;
 }
 
 static tmc_code describe(struct command *command, json_t **job)
@@ -103,14 +120,20 @@ static tmc_code remove_one(struct command *command)
     return code;
 }
 
+/* As with kill and rm, a job that is refused does not spare those after it. */
 static tmc_code for_each_job(struct command *command, tmc_code (*act)(struct command *command))
 {
-    tmc_code code = TMC_OK;
-    for (size_t i = 0; !code && i < command->id_count; i++) {
+    tmc_code failure = TMC_OK;
+    for (size_t i = 0; i < command->id_count && failure != TMC_NO_DAEMON && failure != TMC_INTERRUPTED; i++) {
         command->job = parse_job_id(command->ids[i]);
-        code = act(command);
+        tmc_code code = act(command);
+        if (code) {
+            report(command, code);
+            failure = code;
+        }
     }
-    return code;
+    command->reported = failure != TMC_OK;
+    return failure;
 }
 
 tmc_code run_cancel(struct command *command)

@@ -73,6 +73,19 @@ static tmc_code watch_or_cancel(struct follower *follower)
                     command->job, command->job);
 }
 
+/* A command for the same job on the same daemon. `output` may be NULL. */
+static void suggest(const struct command *command, const char *purpose, const char *verb, const char *output)
+{
+    say(stderr, "%s: tmctl %s %" PRIu64, purpose, verb, command->job);
+    if (output)
+        say(stderr, " -o %s", output);
+    if (command->flags[FLAG_SOCKET])
+        say(stderr, " --socket %s", command->flags[FLAG_SOCKET]);
+    if (command->flags[FLAG_STATE_DIR])
+        say(stderr, " --local --state-dir %s", command->flags[FLAG_STATE_DIR]);
+    fputc('\n', stderr);
+}
+
 static void tell_where_output_is(const struct command *command)
 {
     const char *path = command->flags[FLAG_OUTPUT], *state_dir = command->flags[FLAG_STATE_DIR];
@@ -81,8 +94,7 @@ static void tell_where_output_is(const struct command *command)
     else if (command->flags[FLAG_LOCAL] && !state_dir)
         say(stderr, "the model was not saved; pass -o FILE to keep it\n");
     else
-        say(stderr, "to save the result: tmctl fetch %" PRIu64 " -o %s%s%s\n", command->job, path ? path : "FILE",
-            state_dir ? " --local --state-dir " : "", state_dir ? state_dir : "");
+        suggest(command, "to save the result", "fetch", path ? path : "FILE");
 }
 
 static void announce_detached(const struct command *command)
@@ -91,7 +103,7 @@ static void announce_detached(const struct command *command)
         return;
     say(stdout, "%" PRIu64 "\n", command->job);
     fflush(stdout);
-    say(stderr, "to follow the job: tmctl watch %" PRIu64 "\n", command->job);
+    suggest(command, "to follow the job", "watch", NULL);
     tell_where_output_is(command);
 }
 
@@ -113,8 +125,7 @@ static void print_done(struct follower *follower, tmc_code code)
 {
     struct command *command = follower->command;
     if (code && !json_object_get(follower->done, "error")) {
-        const char *message = command->error[0] ? command->error : tmc_error(command->client);
-        json_object_set_new(follower->done, "error", json_text(message));
+        json_object_set_new(follower->done, "error", json_text(failure_message(command)));
         json_object_set_new(follower->done, "error_code", json_string(tmc_code_name(code)));
     }
     print_json(json_incref(follower->done));
@@ -156,6 +167,8 @@ tmc_code follower_finish(struct follower *follower, tmc_code code)
         announce_detached(follower->command);
     if (follower->done)
         code = conclude(follower, code);
+    else if (code)
+        save_trials(follower, code);
     json_decref(follower->done);
     leaderboard_free(&follower->progress.board);
     return code;
@@ -223,7 +236,7 @@ static tmc_code submit(struct command *command)
     if (!code)
         code = tmc_submit(command->client, request, &command->job);
     tmc_request_free(request);
-    return code == TMC_INTERRUPTED ? complain(command, code, "cancelled before a job was made") : code;
+    return code == TMC_INTERRUPTED ? complain(command, TMC_CANCELLED, "cancelled before a job was made") : code;
 }
 
 tmc_code run_job(struct command *command)
@@ -244,12 +257,14 @@ tmc_code run_retry(struct command *command)
 
 tmc_code run_watch(struct command *command)
 {
-    return follow(command, false, false);
+    tmc_code code = check_output(command);
+    return code ? code : follow(command, false, false);
 }
 
 tmc_code run_wait(struct command *command)
 {
-    return follow(command, false, true);
+    tmc_code code = check_output(command);
+    return code ? code : follow(command, false, true);
 }
 
 tmc_code run_fetch(struct command *command)

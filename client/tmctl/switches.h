@@ -17,7 +17,7 @@ struct switch_entry {
 
 size_t list_switches(const struct verb *verb, struct switch_entry entries[MAX_SWITCHES]);
 
-/* What the operands of all verbs mean. */
-extern const char operand_help[];
+/* What the operands of all verbs mean, and how tune is told what to search. */
+extern const char operand_help[], search_help[];
 
 #endif

@@ -86,6 +86,7 @@ struct command {
     tmc_client *client;
     uint64_t job;       /* the one in hand, or 0 */
     bool ended_in_json; /* a done line has been printed */
+    bool reported;      /* the verb has told of its failures itself */
     char error[1024];   /* tmctl's own complaint; otherwise the client has the words */
 };
 
@@ -95,9 +96,13 @@ extern const struct flag flags[FLAG_COUNT];
 bool verb_takes_flag(const struct verb *verb, enum flag_id id);
 bool verb_takes_option(const struct verb *verb, enum tm_option_id id);
 
-/* arguments.c */
+/* failure.c */
 __attribute__((format(printf, 3, 4))) tmc_code complain(struct command *command, tmc_code code, const char *format,
                                                         ...);
+const char *failure_message(const struct command *command);
+void report(const struct command *command, tmc_code code);
+
+/* arguments.c */
 tmc_code find_verb(struct command *command, const char *name);
 /* Reads what follows the verb. It reorders `arguments`, and the command borrows them. */
 tmc_code parse_arguments(struct command *command, char **arguments, size_t count);

@@ -1,13 +1,16 @@
 """tmctl as people meet it: help, slips of the hand, files and pipes, and terminals."""
 
 import contextlib
+import fcntl
 import os
 import pty
 import re
 import shlex
 import signal
 import socket
+import struct
 import subprocess
+import termios
 
 import pytest
 
@@ -25,9 +28,10 @@ def alone(tmp_path):
         yield tmctl
 
 
-def on_terminal(tmctl, *arguments, **environment):
-    """All that the command writes to a terminal."""
+def on_terminal(tmctl, *arguments, size=(24, 80), **environment):
+    """All that the command writes to a terminal of so many lines and columns."""
     screen, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
     line = [harness.BIN_DIR / "tmctl", *map(str, arguments)]
     environment = tmctl.environment | {"TERM": "xterm", "NO_COLOR": ""} | environment
     with subprocess.Popen(line, cwd=tmctl.folder, env=environment, stdout=terminal, stderr=terminal):
@@ -60,6 +64,10 @@ def test_every_verb_has_help_whose_example_is_a_valid_command(alone, tmp_path):
         ("train data.csv --cluases 5", "did you mean --clauses?"),
         ("train data.csv --detatch", "did you mean --detach?"),
         ("train data.csv -seed 3", "did you mean --seed?"),
+        ("train data.csv -t 3", "did you mean -T?"),
+        ("train data.csv --trials 3", "though tune has"),
+        ("train data.csv -s 3,5", "tmctl tune takes lists"),
+        ("wait 1 --csv absent/all.csv", "cannot write absent/all.csv"),
         ("train data.csv --target --epochs 3", "--target needs a value"),
         ("train data.csv --ignore a --ignore b", "--ignore a,b"),
         ("train data.csv -T0", '-T takes a whole number from 1 to 16777216, not "0"'),
@@ -110,6 +118,23 @@ def test_only_a_terminal_gets_a_bar_and_colour(shared_tmctl, xor):
     plain = shared_tmctl(*train, json=False)
     assert len(re.findall(r"^epoch \d/5: .*test accuracy [\d.]+%$", plain.stdout, re.MULTILINE)) == 5
     assert not set(plain.stdout + plain.stderr) & set("\x1b\r")
+
+
+def test_what_is_redrawn_fits_a_small_terminal(shared_tmctl, xor):
+    shown = on_terminal(shared_tmctl, "train", *xor.train, *xor.test, *SMALL, "--validation", 0.2, size=(6, 70))
+    bars = re.findall(r"\r(\[[#.]+\].*?)\x1b", shown)
+    assert bars and all(len(bar) <= 67 and bar.endswith(("/5", "%", " left")) for bar in bars)
+    assert not any("validation" in bar for bar in bars)
+
+    search = "--clauses", 10, "-s", "2,3,4,5,6", "--epochs", 1, "--validation", 0.2
+    assert set(re.findall(r"\x1b\[(\d+)A", on_terminal(shared_tmctl, "tune", *xor.train, *search, size=(6, 70)))) == {
+        "5"
+    }
+
+
+def test_help_for_tune_tells_what_can_be_searched(alone):
+    text = " ".join(alone("tune", "--help", json=False).stdout.split())
+    assert "A..B" in text and "more specific clauses; searchable" in text and "random draw (default 1) --" in text
 
 
 def test_files_pipes_and_jobs_are_all_inputs_and_outputs(shared_tmctl, xor, tmp_path):

@@ -102,3 +102,18 @@ def test_no_terminal_no_control_codes(shared_tmctl, xor):
 def test_unknown_job_is_named(shared_tmctl):
     for verb in "wait", "watch", "cancel":
         assert "987654" in shared_tmctl(verb, 987654, status=2).stderr
+
+
+def test_a_job_that_is_refused_does_not_spare_those_after_it(tmctl, xor):
+    job = tmctl("train", *xor.train, *ENDLESS, "--detach").job
+
+    assert [line.get("state", "error") for line in tmctl("cancel", 99, job, status=2).lines] == ["error", "cancelled"]
+    assert tmctl("rm", 98, job, 99, status=2).stderr.count("there is no job") == 2
+    assert tmctl("jobs").lines == []
+
+
+def test_suggested_commands_name_the_same_daemon(shared_tmd, shared_tmctl, xor):
+    hints = shared_tmctl("train", *xor.train, *SHORT, "--detach", "--socket", shared_tmd.socket, json=False)
+
+    assert hints.stderr.count(f" --socket {shared_tmd.socket}\n") == 2
+    shared_tmctl("wait", hints.stdout.strip())

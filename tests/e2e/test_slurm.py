@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 import signal
 
 import pytest
@@ -78,17 +79,19 @@ def test_a_requeued_task_resumes_and_the_winner_is_that_of_one_daemon(slurm, on_
     assert (result.done["command"], result.done["test"]) == (alone.done["command"], alone.done["test"])
     assert not list(tmp_path.rglob("oops"))
 
-    again = on_slurm(*line).finish()
+    again = on_slurm(shutil.copy(line[0], tmp_path / "renamed.gz"), *line[1:], "--checkpoint-every", 5).finish()
     assert not again.events("array") and again.done["output"] == alone.done["output"]
     assert "another --work-dir" in on_slurm(*line, "--seed", 2).finish(status=2).stderr
 
 
-def test_ctrl_c_cancels_the_array_and_a_lost_array_is_reported(slurm, on_slurm, xor):
-    line = [*xor.train, *SEARCH, "--sbatch=--hold"]
+def test_ctrl_c_cancels_the_array_and_a_lost_array_is_reported(slurm, on_slurm, xor, tmp_path):
+    line = [*xor.train, *SEARCH, "--sbatch=--hold", "--csv", "so-far.csv"]
     command = on_slurm(*line)
     command.until("array")
     command.process.send_signal(signal.SIGINT)
-    assert "was cancelled" in command.finish(status=1).stderr
+    result = command.finish(status=1)
+    assert "was cancelled" in result.stderr and result.done["state"] == "cancelled"
+    assert (tmp_path / "so-far.csv").read_text().count("queued") == 6
     assert slurm.is_idle()
 
     command = on_slurm(*line)
@@ -101,3 +104,15 @@ def test_bad_input_never_reaches_the_queue(slurm, on_slurm, xor):
     assert "quote" in on_slurm(*xor.train, "--sbatch", "--comment 'open").finish(status=2).stderr
     assert "sbatch did not take" in on_slurm(*xor.train, "--sbatch", "-p nowhere").finish(status=1).stderr
     assert slurm.is_idle()
+
+
+def test_the_manuals_batch_script_trains(slurm, images, tmp_path):
+    script = re.search(r"^#!/bin/sh\n.*?(?=^```)", (harness.ROOT / "docs" / "tuning.md").read_text(), re.M | re.S)[0]
+    (tmp_path / "train.sh").write_text(script.replace("--gres=gpu:1", "").replace("--epochs 500", "--epochs 1"))
+    shutil.copy(images.train[0], tmp_path / "images.gz")
+    shutil.copy(images.train[2], tmp_path / "labels.gz")
+
+    slurm.run("sbatch", f"--export=ALL,PATH={harness.BIN_DIR}", "--chdir", tmp_path, tmp_path / "train.sh")
+
+    harness.wait_for(slurm.is_idle, "the script to end")
+    assert (tmp_path / "model.tm").exists(), [log.read_text() for log in tmp_path.glob("*.out")]

@@ -97,6 +97,12 @@ def test_a_failed_trial_does_not_end_the_search(shared_tmctl, xor):
     assert "every trial" in alone.done["error"]
 
 
+def test_an_option_of_one_machine_spares_the_others_and_balance_has_its_score(shared_tmctl, xor):
+    line = [*xor.train, "--clauses", 10, "--epochs", 2, "--validation", 0.2, "--machine", "classic,coalesced"]
+    shown = shared_tmctl("tune", *line, "--focused-negatives", "--balance", json=False).stdout
+    assert shown.count("balanced_accuracy 0.") == 2 and "validation balanced accuracy" in shown
+
+
 def test_a_detached_search_survives_tmd_and_leaves_no_trial_models(tmd, tmctl, shared_tmctl, images, tmp_path):
     line = [*images.train, *GRID, "--folds", 2]
     job = tmctl("tune", *line, "--detach").job
@@ -115,6 +121,8 @@ def test_cancel_stops_every_trial(shared_tmctl, xor):
     shared_tmctl("cancel", job)
     assert shared_tmctl.job(job)["state"] == "cancelled"
     assert [child["state"] for child in children(shared_tmctl, job)] == 15 * ["cancelled"]
+    table = shared_tmctl("jobs", json=False).stdout
+    assert f" {job}  " in table and f" {job + 1}  " not in table and "more within searches" in table
 
 
 def test_a_terminal_gets_a_leaderboard(shared_tmctl, xor):

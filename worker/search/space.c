@@ -55,7 +55,8 @@ json_t *space_text(const json_t *value)
 
 bool space_suits(enum tm_option_id id, enum tm_kind kind)
 {
-    return (id != TM_OPT_MAX_WEIGHT || kind == TM_CLASSIC) && (id != TM_OPT_TOLERANCE || kind == TM_FUZZY);
+    return (id != TM_OPT_MAX_WEIGHT || kind == TM_CLASSIC) && (id != TM_OPT_TOLERANCE || kind == TM_FUZZY) &&
+           (id != TM_OPT_FOCUSED_NEGATIVES || kind == TM_COALESCED);
 }
 
 json_t *space_point(const struct tm_machine *machine)

@@ -102,14 +102,25 @@ static tmc_code describe_search(struct driver *driver)
     return TMC_OK;
 }
 
+/* What makes it this search, as a new object. A file is the same by another name. */
+static json_t *identity_of(const json_t *search)
+{
+    json_t *identity = json_deep_copy(search), *input;
+    for (size_t i = 0; (input = json_array_get(json_object_get(identity, "inputs"), i)); i++)
+        json_object_del(input, "name");
+    json_object_del(json_object_get(identity, "options"), tm_option_table[TM_OPT_CHECKPOINT_EVERY].name);
+    return identity;
+}
+
 /* Done once the first step has passed the input, so that a slip does not tie the folder to a search that never ran. */
 static tmc_code claim_folder(struct driver *driver)
 {
     struct command *command = driver->command;
     struct path record = path_of("%s/search.json", driver->folder.text);
-    json_t *earlier = json_load_file(record.text, 0, NULL);
-    bool is_other = access(record.text, F_OK) == 0 && !json_equal(earlier, driver->search);
+    json_t *earlier = json_load_file(record.text, 0, NULL), *identity = identity_of(driver->search);
+    bool is_other = access(record.text, F_OK) == 0 && !json_equal(earlier, identity);
     json_decref(earlier);
+    json_decref(identity);
     if (is_other)
         return complain(command, TMC_BAD_INPUT, "%s holds a search of other data or options; name another --work-dir",
                         command->flags[FLAG_WORK_DIR]);
@@ -120,7 +131,7 @@ static tmc_code claim_folder(struct driver *driver)
         const char *handle = text_at(json_array_get(inputs, i), "handle");
         code = tmc_download_file(command->client, handle, path_of("%s/content/%s", driver->folder.text, handle).text);
     }
-    return code ? code : write_json(command, record.text, json_incref(driver->search));
+    return code ? code : write_json(command, record.text, identity_of(driver->search));
 }
 
 /* The folder is listed, because a network file system may remember for a minute that a name was not there. */

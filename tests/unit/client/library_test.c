@@ -38,6 +38,7 @@ static tmc_code train(tmc_client *client, const char *clauses, const char *epoch
     tmc_request_input(request, "data", data, NULL);
     tmc_request_option(request, "clauses", clauses);
     tmc_request_option(request, "epochs", epochs);
+    tmc_request_option(request, "no-boost", NULL);
     code = tmc_submit(client, request, job);
     tmc_request_free(request);
     return code;
