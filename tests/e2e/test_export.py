@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 import subprocess
 from pathlib import Path
 
@@ -66,12 +67,15 @@ def test_exports_and_explanations_agree_with_predict(shared_tmctl, tmp_path, dat
     check_ledger(explanation, dict(zip(rules.outputs, votes[6], strict=True)))
 
 
-@pytest.mark.parametrize("flags", [["-O2", "-march=native"], ["-U__SSE2__", "-U__ARM_NEON"]])
-def test_fuzzy_masks_agree_at_any_vector_width(shared_tmctl, tmp_path, flags):
-    subject = subjects.make("grey", tmp_path)
-    train(shared_tmctl, tmp_path, subject, "fuzzy", "classify")
+@pytest.mark.parametrize("flags", [["-O2"], ["-O2", "-march=native"], ["-U__SSE2__", "-U__ARM_NEON"]])
+def test_fuzzy_counts_agree_at_any_vector_width(shared_tmctl, tmp_path, flags):
+    """Several blocks of rules, of which the last is short, and rules long enough to need the higher planes."""
+    subject = subjects.images(tmp_path, "thermometer:3", 3)
+    machine = ["--machine", "fuzzy", "--clauses", 99, "-T", 60, "-s", 100, "--tolerance", 12, "--budget", 40]
+    shared_tmctl("train", *subject.arguments("classify", tmp_path), *machine, "--epochs", 2, "-o", "model.tm")
     shared_tmctl("export", "model.tm", "--format", "c", "-o", "model.c")
-    assert "tm_cares" in (tmp_path / "model.c").read_text()
+    sizes = dict(re.findall(r"#define (TM_GROUPS|TM_PLANES) (\d+)", (tmp_path / "model.c").read_text()))
+    assert int(sizes["TM_GROUPS"]) > 32 and int(sizes["TM_PLANES"]) > 5
     expected = predict(shared_tmctl, tmp_path, "model.tm", subject.test)
     assert exported.run_c(tmp_path / "model.c", subject.examples, *flags) == expected
 
