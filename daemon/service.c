@@ -2,12 +2,12 @@
  */
 #include "daemon/service.h"
 
-#include "daemon/attempt.h"
-#include "daemon/dispatch.h"
-#include "daemon/lifecycle.h"
+#include "daemon/jobs/attempt.h"
+#include "daemon/jobs/dispatch.h"
+#include "daemon/jobs/lifecycle.h"
 #include "daemon/memory.h"
-#include "daemon/prune.h"
-#include "daemon/record.h"
+#include "daemon/storage/prune.h"
+#include "daemon/storage/record.h"
 
 #include <errno.h>
 #include <malloc.h>

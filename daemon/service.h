@@ -1,20 +1,21 @@
 /*
  * tmd as a whole: its parts, and the loop that drives them. All of this belongs to the loop thread.
  *
- *     listener -> connection -> requests -> transfer, submit, watch, status     what clients ask
- *     dispatch -> scheduler -> attempt -> worker -> outcome -> lifecycle        what becomes of a job
- *     record -> disk -> journal; spool, cache -> disk -> store                  what is kept
+ *     clients/   listener -> connection -> requests -> transfer, submit, watch, status     what clients ask
+ *     jobs/      dispatch -> scheduler -> attempt -> task -> outcome -> lifecycle          what becomes of a job
+ *     devices/   devices -> nvml; health, worker                                           what it runs on
+ *     storage/   record -> disk -> journal; spool, cache -> disk -> store; prune           what is kept
  */
 #ifndef TM_DAEMON_SERVICE_H
 #define TM_DAEMON_SERVICE_H
 
-#include "daemon/cache.h"
+#include "daemon/clients/listener.h"
 #include "daemon/config.h"
-#include "daemon/devices.h"
-#include "daemon/health.h"
-#include "daemon/job.h"
-#include "daemon/listener.h"
-#include "daemon/worker.h"
+#include "daemon/devices/devices.h"
+#include "daemon/devices/health.h"
+#include "daemon/devices/worker.h"
+#include "daemon/jobs/job.h"
+#include "daemon/storage/cache.h"
 
 #define EXIT_BAD_USAGE 2
 #define EXIT_ALREADY_RUNNING 3

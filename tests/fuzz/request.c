@@ -1,6 +1,6 @@
 /* Feeds bytes to all that tmd does with a peer's message before acting on it: framing, decoding and reading a submit.
  */
-#include "daemon/work.h"
+#include "daemon/jobs/work.h"
 #include "proto/frame.h"
 #include "proto/worker.pb-c.h"
 

@@ -1,5 +1,5 @@
 /* The fault table, row by row. */
-#include "daemon/policy.h"
+#include "daemon/jobs/policy.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

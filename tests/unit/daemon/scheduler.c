@@ -1,5 +1,5 @@
 /* The scheduler on made-up boxes: its rules one at a time, and what must hold on any box. */
-#include "daemon/scheduler.h"
+#include "daemon/jobs/scheduler.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,0 +1,235 @@
+/* tmd hashes what it receives, so a handle is true whatever the client believes. */
+#include "daemon/clients/transfer.h"
+
+#include "daemon/memory.h"
+#include "daemon/storage/prune.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define WRITE_BACK_BYTES (4u << 20)
+
+struct upload {
+    struct scratch file;
+    XXH3_state_t *hash;
+    uint64_t size; /* counted in the user's spool_bytes */
+    uint64_t written, written_back;
+    bool failed; /* then the rest of its chunks are thrown away */
+    struct refusal why;
+};
+
+struct download {
+    struct connection *connection;
+    struct blob *blob;
+    int file;
+    uint64_t offset;
+    bool reading;
+    size_t size;
+    uint8_t bytes[TM_MAX_CHUNK];
+};
+
+static void finish_with_blob(struct connection *connection, struct blob *blob)
+{
+    Tm__Blob message = TM__BLOB__INIT;
+    message.handle = blob->handle.text;
+    message.size = blob->size;
+    connection_finish(connection, &REPLY(BLOB, blob, &message));
+}
+
+static struct blob *find_or_refuse(struct connection *connection, const Tm__Handle *handle)
+{
+    struct blob *blob = spool_find(connection->user, handle->handle);
+    if (!blob)
+        connection_refuse(connection, REFUSAL(NOT_FOUND, "nothing in your spool has the handle %.64s", handle->handle));
+    return blob;
+}
+
+void serve_lookup(struct connection *connection, const Tm__Request *request, struct job *job)
+{
+    (void)job;
+    struct blob *blob = find_or_refuse(connection, request->lookup);
+    if (blob)
+        finish_with_blob(connection, blob);
+}
+
+static void release_space(struct connection *connection)
+{
+    struct upload *upload = connection->upload;
+    scratch_discard(&connection->service->spool, &upload->file);
+    connection->user->spool_bytes -= upload->size;
+    upload->size = 0;
+}
+
+void transfer_abandon_upload(struct connection *connection)
+{
+    if (!connection->upload)
+        return;
+    release_space(connection);
+    XXH3_freeState(connection->upload->hash);
+    free(connection->upload);
+    connection->upload = NULL;
+}
+
+/* Space is given back at once, but the client hears only after its last chunk, so that it need not read meanwhile. */
+static void fail_upload(struct connection *connection, struct refusal why)
+{
+    connection->upload->failed = true;
+    connection->upload->why = why;
+    release_space(connection);
+    if (!connection->request->upload->last) {
+        connection_finish(connection, NULL);
+        return;
+    }
+    transfer_abandon_upload(connection);
+    connection_refuse(connection, why);
+}
+
+static struct refusal storage_failure(int status)
+{
+    return REFUSAL(FAILED, "tmd could not store the upload: %s", strerror(-status));
+}
+
+static int write_chunk(void *context)
+{
+    const struct connection *connection = context;
+    struct upload *upload = connection->upload;
+    ProtobufCBinaryData data = connection->request->upload->data;
+    int status = upload->file.fd < 0 ? scratch_create(&upload->file) : 0;
+    if (status < 0)
+        return status;
+    for (size_t done = 0; done < data.len;) {
+        ssize_t size = write(upload->file.fd, data.data + done, data.len - done);
+        if (size < 0)
+            return -errno;
+        done += (size_t)size;
+    }
+    XXH3_128bits_update(upload->hash, data.data, data.len);
+    /* Writing back as it comes leaves the final sync little to do, and no pile of dirty pages to stall the journal's.
+     */
+    upload->written += data.len;
+    if (upload->written - upload->written_back >= WRITE_BACK_BYTES) {
+        sync_file_range(upload->file.fd, (off_t)upload->written_back, 0, SYNC_FILE_RANGE_WRITE);
+        upload->written_back = upload->written;
+    }
+    return 0;
+}
+
+static void on_upload_stored(void *context, struct blob *blob, int status)
+{
+    struct connection *connection = context;
+    if (!blob) {
+        fail_upload(connection, storage_failure(status));
+        return;
+    }
+    transfer_abandon_upload(connection);
+    blob_unpin(blob);
+    finish_with_blob(connection, blob);
+}
+
+static void on_chunk_written(void *context, int status)
+{
+    struct connection *connection = context;
+    struct upload *upload = connection->upload;
+    if (status < 0) {
+        fail_upload(connection, storage_failure(status));
+    } else if (connection->request->upload->last) {
+        struct handle handle = handle_of(XXH3_128bits_digest(upload->hash));
+        spool_adopt(&connection->service->spool, connection->user, &upload->file, &handle, on_upload_stored,
+                    connection);
+    } else {
+        connection_finish(connection, NULL);
+    }
+}
+
+void serve_upload(struct connection *connection, const Tm__Request *request, struct job *job)
+{
+    (void)job;
+    struct service *service = connection->service;
+    const Tm__Chunk *chunk = request->upload;
+    uint64_t wanted = chunk->data.len;
+    if (!connection->upload) {
+        connection->upload = allocate(sizeof *connection->upload);
+        connection->upload->file = scratch_name(&service->spool);
+        connection->upload->hash = must(XXH3_createState());
+        XXH3_128bits_reset(connection->upload->hash);
+        wanted = MAX(wanted, chunk->total);
+    }
+    struct upload *upload = connection->upload;
+    if (upload->failed || !prune_for_room(service, connection->user, wanted, &upload->why)) {
+        fail_upload(connection, upload->why);
+        return;
+    }
+    upload->size += chunk->data.len;
+    connection->user->spool_bytes += chunk->data.len;
+    disk_in_parallel(service->disk, write_chunk, on_chunk_written, connection);
+}
+
+static void end_download(struct download *download)
+{
+    if (download->file >= 0)
+        close(download->file);
+    blob_unpin(download->blob);
+    free(download);
+}
+
+static int read_chunk(void *context)
+{
+    struct download *download = context;
+    const struct blob *blob = download->blob;
+    if (download->file < 0 && (download->file = store_open(store_blob_path(blob->user->uid, blob->handle.text))) < 0)
+        return download->file;
+    download->size = MIN(blob->size - download->offset, sizeof download->bytes);
+    ssize_t size = pread(download->file, download->bytes, download->size, (off_t)download->offset);
+    return size < 0 ? -errno : (size_t)size < download->size ? -EIO : 0;
+}
+
+static void on_chunk_read(void *context, int status)
+{
+    struct download *download = context;
+    struct connection *connection = download->connection;
+    download->reading = false;
+    if (status < 0 || connection->closed) {
+        end_download(download);
+        connection_refuse(connection, REFUSAL(FAILED, "tmd could not read the file: %s", strerror(-status)));
+        return;
+    }
+    Tm__Chunk chunk = TM__CHUNK__INIT;
+    if (download->offset == 0)
+        TM_SET(&chunk, total, download->blob->size);
+    download->offset += download->size;
+    TM_SET(&chunk, data, ((ProtobufCBinaryData){.len = download->size, .data = download->bytes}));
+    TM_SET(&chunk, last, download->offset == download->blob->size);
+    if (chunk.last) {
+        connection_finish(connection, &REPLY(CHUNK, chunk, &chunk));
+        end_download(download);
+    } else {
+        connection_send(connection, &REPLY(CHUNK, chunk, &chunk));
+    }
+}
+
+static void continue_download(void *context)
+{
+    struct download *download = context;
+    if (download->reading)
+        return;
+    download->reading = true;
+    disk_in_parallel(download->connection->service->disk, read_chunk, on_chunk_read, download);
+}
+
+void serve_download(struct connection *connection, const Tm__Request *request, struct job *job)
+{
+    (void)job;
+    struct blob *blob = find_or_refuse(connection, request->download);
+    if (!blob)
+        return;
+    struct download *download = allocate(sizeof *download);
+    download->connection = connection;
+    download->blob = blob;
+    download->file = -1;
+    blob->pins++;
+    connection_stream(connection, continue_download, download);
+    continue_download(download);
+}

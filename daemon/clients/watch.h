@@ -1,0 +1,24 @@
+/*
+ * Streams a job's events to clients. One that keeps up is sent each event as it commits; one that is behind is fed from
+ * the journal, a page at a time as its socket drains, so a slow client costs tmd no memory.
+ */
+#ifndef TM_DAEMON_WATCH_H
+#define TM_DAEMON_WATCH_H
+
+#include "daemon/clients/connection.h"
+#include "daemon/jobs/job.h"
+
+/* Each finishes the connection's request with the job, in its own time. */
+void watch_events(struct connection *connection, struct job *job, uint64_t after, bool follow);
+void watch_for_end(struct connection *connection, struct job *job);
+
+/* `bytes` is the packed event, or empty for DONE. */
+void watch_publish(struct job *job, uint64_t number, ProtobufCBinaryData bytes);
+
+/* For an event that is not stored: whoever is behind does without. */
+void watch_broadcast(struct job *job, Tm__Event *event);
+
+/* The job is about to be freed. */
+void watch_abandon(struct job *job);
+
+#endif

@@ -1,0 +1,336 @@
+/*
+ * A worker is not trusted: whatever it sends is bounded and decoded with care, and one that breaks the protocol is
+ * killed. Each leads a session of its own, so a terminal's Ctrl-C does not reach it and its descendants can be told.
+ */
+#include "daemon/devices/worker.h"
+
+#include "daemon/memory.h"
+#include "proto/frame.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#define READS_PER_TURN 64   /* so that one worker cannot keep the loop */
+#define READS_AT_EXIT 65536 /* more than a socket or a pipe can hold */
+#define DISMISSAL_MS 2000   /* to leave by itself */
+
+bool workers_init(struct workers *workers, uv_loop_t *loop, const struct config *config, struct devices *devices,
+                  char *why, size_t why_size)
+{
+    static const char name[] = "tm-worker";
+    *workers = (struct workers){.loop = loop, .config = config, .devices = devices};
+    TAILQ_INIT(&workers->all);
+    size_t size = sizeof workers->program - sizeof name;
+    char *slash = uv_exepath(workers->program, &size) == 0 ? strrchr(workers->program, '/') : NULL;
+    memcpy(slash ? slash + 1 : workers->program, name, sizeof name);
+    if (access(workers->program, X_OK) == 0)
+        return true;
+    snprintf(why, why_size, "%s: %s", workers->program, strerror(errno));
+    return false;
+}
+
+static bool has_exited(const struct worker *worker)
+{
+    return uv_is_closing((const uv_handle_t *)&worker->process);
+}
+
+static void emit_line(void *context, const char *line)
+{
+    struct worker *worker = context;
+    log_line("worker %d: %s", worker->process.pid, line);
+    if (worker->holder && worker->holder->on_log)
+        worker->holder->on_log(worker->context, line);
+}
+
+static void end_line(struct worker *worker)
+{
+    worker->line[worker->line_length] = '\0';
+    worker->line_length = 0;
+    folder_add(&worker->folder, worker->line, emit_line, worker);
+}
+
+static void read_log(struct worker *worker, int reads)
+{
+    char bytes[256];
+    ssize_t size = -1;
+    while (reads-- > 0 && (size = read(worker->log, bytes, sizeof bytes)) > 0) {
+        for (ssize_t i = 0; i < size; i++) {
+            if (bytes[i] != '\n')
+                worker->line[worker->line_length++] = bytes[i];
+            if (bytes[i] == '\n' || worker->line_length == sizeof worker->line - 1)
+                end_line(worker);
+        }
+    }
+    if (size == 0 && !has_exited(worker))
+        uv_poll_stop(&worker->log_poll);
+}
+
+static void hear(struct worker *worker, const Tm__Report *report)
+{
+    struct workers *workers = worker->workers;
+    if (worker->holder) {
+        worker->holder->on_report(worker->context, report);
+    } else if (report->body_case == TM__REPORT__BODY_FAILURE && !worker->leaving) {
+        worker_kill(worker);
+        workers->on_idle_failure(workers->context, worker->device, report->failure);
+    }
+}
+
+static void read_reports(struct worker *worker, int reads)
+{
+    while (reads-- > 0) {
+        Tm__Report *report = tm_channel_receive(worker->channel, &tm__report__descriptor, NULL);
+        if (!report) {
+            if (errno == EAGAIN)
+                return;
+            /* At the end of the channel the worker is most likely dying, and its own signal says more than SIGKILL. */
+            if (errno != EPIPE)
+                worker_kill(worker);
+            worker->leaving = true;
+            if (!has_exited(worker))
+                uv_poll_stop(&worker->channel_poll);
+            return;
+        }
+        hear(worker, report);
+        tm_message_free(report);
+    }
+}
+
+static void on_readable(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events; /* the read finds out */
+    struct worker *worker = poll->data;
+    if (poll == &worker->log_poll)
+        read_log(worker, READS_PER_TURN);
+    else
+        read_reports(worker, READS_PER_TURN);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct worker *worker = handle->data;
+    if (--worker->open_handles > 0)
+        return;
+    close(worker->channel);
+    close(worker->log);
+    free(worker);
+}
+
+static void close_handles(struct worker *worker)
+{
+    worker->open_handles = 3;
+    uv_close((uv_handle_t *)&worker->process, on_closed);
+    uv_close((uv_handle_t *)&worker->channel_poll, on_closed);
+    uv_close((uv_handle_t *)&worker->log_poll, on_closed);
+}
+
+static void on_process_exit(uv_process_t *process, int64_t status, int signal_number)
+{
+    struct worker *worker = process->data;
+    worker->leaving = true;
+    TAILQ_REMOVE(&worker->workers->all, worker, link);
+    worker->workers->count--;
+    close_handles(worker); /* the descriptors stay open until the loop's next turn */
+
+    read_log(worker, READS_AT_EXIT);
+    end_line(worker);
+    folder_flush(&worker->folder, emit_line, worker);
+    read_reports(worker, READS_AT_EXIT);
+
+    char cause[32];
+    const char *name = signal_number ? sigabbrev_np(signal_number) : NULL;
+    if (name)
+        snprintf(cause, sizeof cause, "SIG%s", name);
+    else
+        snprintf(cause, sizeof cause, "exit-%d", signal_number ? 128 + signal_number : (int)status);
+    if (worker->holder)
+        worker->holder->on_exit(worker->context, cause);
+}
+
+/* tmd's own, with `visible` in place of its CUDA_VISIBLE_DEVICES. The caller frees the array. */
+static char **environment_with(char *visible)
+{
+    size_t count = 0, prefix = strcspn(visible, "=") + 1;
+    while (environ[count])
+        count++;
+    char **variables = allocate((count + 2) * sizeof *variables), **next = variables;
+    *next++ = visible;
+    for (size_t i = 0; i < count; i++)
+        if (strncmp(environ[i], visible, prefix) != 0)
+            *next++ = environ[i];
+    return variables;
+}
+
+static int start_process(struct worker *worker, int channel, int log)
+{
+    struct workers *workers = worker->workers;
+    char visible[128];
+    snprintf(visible, sizeof visible, "CUDA_VISIBLE_DEVICES=%s", workers->devices->all[worker->device].card.uuid);
+    uv_stdio_container_t descriptors[TM_WORKER_CHANNEL + 1] = {
+        [STDERR_FILENO] = {.flags = UV_INHERIT_FD, .data.fd = log},
+        [TM_WORKER_CHANNEL] = {.flags = UV_INHERIT_FD, .data.fd = channel},
+    };
+    uv_process_options_t options = {
+        .exit_cb = on_process_exit,
+        .file = workers->program,
+        .args = (char *[]){workers->program, NULL},
+        .env = environment_with(visible),
+        .cwd = "/",
+        .flags = UV_PROCESS_DETACHED,
+        .stdio_count = COUNT_OF(descriptors),
+        .stdio = descriptors,
+    };
+    int status = uv_spawn(workers->loop, &worker->process, &options);
+    free(options.env);
+    return status;
+}
+
+static void send_lease(struct worker *worker)
+{
+    Tm__Lease lease = TM__LEASE__INIT;
+    lease.version = TM_VERSION;
+    lease.gpu = worker->device != HOST;
+    if (worker->workers->config->job_memory_bytes)
+        TM_SET(&lease, host_bytes_limit, worker->workers->config->job_memory_bytes);
+    worker_send(worker, &ORDER(LEASE, lease, &lease), NULL);
+}
+
+struct worker *workers_spawn(struct workers *workers, const struct user *user, int device, int *status)
+{
+    int channel[2], log[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) < 0) {
+        *status = -errno;
+        return NULL;
+    }
+    if (pipe2(log, O_CLOEXEC) < 0) {
+        *status = -errno;
+        close(channel[0]);
+        close(channel[1]);
+        return NULL;
+    }
+    struct worker *worker = allocate(sizeof *worker);
+    *worker = (struct worker){.workers = workers, .user = user, .device = device, .channel = channel[0], .log = log[0]};
+    worker->idle_since = uv_now(workers->loop);
+    worker->process.data = worker->channel_poll.data = worker->log_poll.data = worker;
+    uv_poll_init(workers->loop, &worker->channel_poll, worker->channel);
+    uv_poll_init(workers->loop, &worker->log_poll, worker->log);
+    *status = start_process(worker, channel[1], log[1]);
+    close(channel[1]);
+    close(log[1]);
+    if (*status < 0) {
+        close_handles(worker);
+        return NULL;
+    }
+    uv_poll_start(&worker->channel_poll, UV_READABLE, on_readable);
+    uv_poll_start(&worker->log_poll, UV_READABLE, on_readable);
+    TAILQ_INSERT_HEAD(&workers->all, worker, link);
+    workers->count++;
+    send_lease(worker);
+    return worker;
+}
+
+struct worker *workers_find_idle(const struct workers *workers, const struct user *user, int device)
+{
+    struct worker *worker;
+    TAILQ_FOREACH (worker, &workers->all, link)
+        if (worker->user == user && worker->device == device && !worker->holder && !worker->leaving)
+            break;
+    return worker;
+}
+
+struct worker *workers_lease(struct workers *workers, const struct user *user, int device, const struct holder *holder,
+                             void *context, int *status)
+{
+    struct worker *worker = workers_find_idle(workers, user, device);
+    if (worker || (worker = workers_spawn(workers, user, device, status))) {
+        worker->holder = holder;
+        worker->context = context;
+    }
+    return worker;
+}
+
+void worker_release(struct worker *worker)
+{
+    read_log(worker, READS_PER_TURN);
+    folder_flush(&worker->folder, emit_line, worker);
+    worker->holder = NULL;
+    worker->idle_since = uv_now(worker->workers->loop);
+    if (!has_exited(worker)) {
+        TAILQ_REMOVE(&worker->workers->all, worker, link);
+        TAILQ_INSERT_HEAD(&worker->workers->all, worker, link);
+    }
+}
+
+void worker_send(struct worker *worker, const Tm__Order *order, const struct tm_descriptors *descriptors)
+{
+    int status = tm_channel_send(worker->channel, &order->base, descriptors);
+    if (status < 0 && status != -EPIPE && status != -ECONNRESET) {
+        log_line("worker %d cannot be reached: %s", worker->process.pid, strerror(-status));
+        worker_kill(worker);
+    }
+}
+
+void worker_kill(struct worker *worker)
+{
+    worker->leaving = true;
+    if (!has_exited(worker))
+        uv_process_kill(&worker->process, SIGKILL);
+}
+
+void workers_dismiss_idle(struct workers *workers, int device, uint64_t idle_ms)
+{
+    uint64_t now = uv_now(workers->loop);
+    struct worker *worker;
+    TAILQ_FOREACH (worker, &workers->all, link) {
+        if (worker->holder || (device != NO_DEVICE && worker->device != device))
+            continue;
+        if (!worker->leaving && now - worker->idle_since >= idle_ms) {
+            shutdown(worker->channel, SHUT_WR);
+            worker->leaving = true;
+            worker->idle_since = now;
+        } else if (worker->leaving && now - worker->idle_since >= DISMISSAL_MS) {
+            worker_kill(worker);
+        }
+    }
+}
+
+bool workers_include(const struct workers *workers, pid_t pid)
+{
+    pid_t session = pid > 0 ? getsid(pid) : -1;
+    const struct worker *worker;
+    TAILQ_FOREACH (worker, &workers->all, link)
+        if (worker->process.pid == session)
+            return true;
+    return false;
+}
+
+uint64_t worker_resident_bytes(const struct worker *worker)
+{
+    char path[32], text[128] = "", *next = text;
+    snprintf(path, sizeof path, "/proc/%d/statm", worker->process.pid);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    ssize_t size = read(file, text, sizeof text - 1);
+    close(file);
+    enum { MAPPED, RESIDENT, SHARED, FIELDS };
+    uint64_t pages[FIELDS] = {0};
+    for (int i = 0; i < FIELDS && size > 0; i++)
+        pages[i] = strtoull(next, &next, 10);
+    return pages[RESIDENT] > pages[SHARED] ? (pages[RESIDENT] - pages[SHARED]) * (uint64_t)getpagesize() : 0;
+}
+
+uint64_t worker_cpu_ns(const struct worker *worker)
+{
+    clockid_t clock;
+    struct timespec time;
+    if (clock_getcpuclockid(worker->process.pid, &clock) != 0 || clock_gettime(clock, &time) < 0)
+        return 0;
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}

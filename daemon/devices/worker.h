@@ -1,0 +1,90 @@
+/*
+ * Worker processes. Each is leased to one user and one device for life, and serves one holder at a time: an attempt at
+ * a job, or a self-test. Between holders it waits, warm, for that user's next task.
+ */
+#ifndef TM_DAEMON_WORKER_H
+#define TM_DAEMON_WORKER_H
+
+#include "daemon/devices/devices.h"
+#include "daemon/log.h"
+#include "daemon/user.h"
+#include "proto/channel.h"
+#include "proto/worker.pb-c.h"
+
+/* ORDER(TASK, task, pointer) */
+#define ORDER(which, member, value)                                                                                    \
+    ((Tm__Order){.base = PROTOBUF_C_MESSAGE_INIT(&tm__order__descriptor),                                              \
+                 .body_case = TM__ORDER__BODY_##which,                                                                 \
+                 .member = (value)})
+
+/* What a worker is allowed before it has started: the driver may have to compile the kernels for the card. */
+#define WORKER_START_MS 60000u
+
+/* A holder may release or kill the worker from within any of these. */
+struct holder {
+    void (*on_report)(void *context, const Tm__Report *report);
+    void (*on_log)(void *context, const char *line); /* may be NULL */
+    /* The worker has gone, and all that it sent has been heard. `cause` is one word: "SIGSEGV", "exit-1". */
+    void (*on_exit)(void *context, const char *cause);
+};
+
+struct worker {
+    TAILQ_ENTRY(worker) link;
+    struct workers *workers;
+    const struct user *user;
+    int device;
+    const struct holder *holder; /* NULL while idle */
+    void *context;
+    uint64_t idle_since;
+    bool leaving; /* told to go: never leased again */
+
+    uv_process_t process;
+    uv_poll_t channel_poll, log_poll;
+    int channel, log;
+    int open_handles;
+    char line[LOG_LINE];
+    size_t line_length;
+    struct folder folder;
+};
+
+struct workers {
+    uv_loop_t *loop;
+    const struct config *config;
+    struct devices *devices;
+    char program[CONFIG_TEXT];
+    TAILQ_HEAD(worker_list, worker) all; /* most recently used first */
+    unsigned count;
+    /* Hears the failure of a worker that has no holder, such as one that could not make its context. */
+    void (*on_idle_failure)(void *context, int device, const Tm__Failure *failure);
+    void *context;
+};
+
+/* Looks for tm-worker beside this program. */
+bool workers_init(struct workers *workers, uv_loop_t *loop, const struct config *config, struct devices *devices,
+                  char *why, size_t why_size);
+
+struct worker *workers_find_idle(const struct workers *workers, const struct user *user, int device);
+
+/* Starts an idle worker. On failure returns NULL, with a negative errno in `status`. */
+struct worker *workers_spawn(struct workers *workers, const struct user *user, int device, int *status);
+
+/* Hands `holder` an idle worker, or else a new one. Fails as workers_spawn does. */
+struct worker *workers_lease(struct workers *workers, const struct user *user, int device, const struct holder *holder,
+                             void *context, int *status);
+void worker_release(struct worker *worker);
+
+/* A worker that cannot be reached is killed, so its holder hears of that as of any other death. */
+void worker_send(struct worker *worker, const Tm__Order *order, const struct tm_descriptors *descriptors);
+
+void worker_kill(struct worker *worker);
+
+/* Sends away the workers on `device`, or on any if that is NO_DEVICE, that have been idle for `idle_ms`. */
+void workers_dismiss_idle(struct workers *workers, int device, uint64_t idle_ms);
+
+bool workers_include(const struct workers *workers, pid_t pid);
+
+/* Memory that is the worker's own, not the page cache's, and processor time; 0 where unknown. */
+uint64_t worker_resident_bytes(const struct worker *worker);
+uint64_t worker_cpu_ns(const struct worker *worker);
+
+#endif

@@ -1,0 +1,197 @@
+/* The table, the lists that phases put a job on, and what others may learn of it. */
+#include "daemon/jobs/job.h"
+
+#include "daemon/devices/devices.h"
+#include "daemon/log.h"
+#include "daemon/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct job_list *list_of(const struct job *job)
+{
+    struct user *user = job->user;
+    return job->phase == UNPREPARED ? &user->unprepared
+           : job->phase == READY    ? &user->ready
+           : job->phase == ENDED    ? &user->ended
+                                    : &user->active;
+}
+
+/* A job that comes back to a queue regains its place. */
+static void enlist(struct jobs *jobs, struct job *job)
+{
+    struct job_list *list = list_of(job);
+    struct job *before = TAILQ_LAST(list, job_list);
+    while (before && (job->phase == ENDED ? before->finished_ms > job->finished_ms : before->id > job->id))
+        before = TAILQ_PREV(before, job_list, link);
+    if (before)
+        TAILQ_INSERT_AFTER(list, before, job, link);
+    else
+        TAILQ_INSERT_HEAD(list, job, link);
+    jobs->in_phase[job->phase]++;
+    jobs->open += job->phase != ENDED;
+    *(job->phase == ENDED ? &job->user->ended_jobs : &job->user->open_jobs) += 1;
+}
+
+static void unlist(struct jobs *jobs, struct job *job)
+{
+    TAILQ_REMOVE(list_of(job), job, link);
+    jobs->in_phase[job->phase]--;
+    jobs->open -= job->phase != ENDED;
+    *(job->phase == ENDED ? &job->user->ended_jobs : &job->user->open_jobs) -= 1;
+}
+
+void job_set_phase(struct jobs *jobs, struct job *job, enum phase phase)
+{
+    unlist(jobs, job);
+    job->phase = phase;
+    job->obstacle = OBSTACLE_TURN;
+    job->obstacles_told = 0;
+    enlist(jobs, job);
+}
+
+struct job *jobs_add(struct jobs *jobs, uint64_t id, struct user *user, Tm__Submit *submit)
+{
+    if (jobs->count == jobs->capacity) {
+        jobs->capacity = 2 * jobs->capacity + 64;
+        jobs->by_id = must(reallocarray(jobs->by_id, jobs->capacity, sizeof(struct job *)));
+    }
+    struct job *job = allocate(sizeof *job);
+    *job = (struct job){.id = id, .user = user, .submit = submit, .attempts = 1};
+    jobs->by_id[jobs->count++] = job;
+    jobs->last_id = id;
+    enlist(jobs, job);
+    return job;
+}
+
+size_t jobs_after(const struct jobs *jobs, uint64_t id)
+{
+    size_t low = 0, high = jobs->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (jobs->by_id[middle]->id <= id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct job *jobs_find(const struct jobs *jobs, uint64_t id)
+{
+    size_t after = jobs_after(jobs, id);
+    return after > 0 && jobs->by_id[after - 1]->id == id ? jobs->by_id[after - 1] : NULL;
+}
+
+void jobs_free(struct jobs *jobs, struct job *job)
+{
+    size_t after = jobs_after(jobs, job->id);
+    memmove(&jobs->by_id[after - 1], &jobs->by_id[after], (jobs->count - after) * sizeof(struct job *));
+    jobs->count--;
+    unlist(jobs, job);
+    tm_message_free(job->submit);
+    free(job->memo.data);
+    free(job->error);
+    free(job->json);
+    free(job);
+}
+
+void job_note_restart(struct job *job, const char *cause)
+{
+    job->attempts++;
+    snprintf(job->restart_cause, sizeof job->restart_cause, "%s", cause);
+}
+
+Tm__Job__State job_state(const struct job *job)
+{
+    if (job->phase != ENDED)
+        return job->phase == RUNNING || job->phase == PARENT ? TM__JOB__STATE__RUNNING : TM__JOB__STATE__QUEUED;
+    if (!job->error)
+        return TM__JOB__STATE__SUCCEEDED;
+    return job->error_code == TM__ERROR__CODE__CANCELLED ? TM__JOB__STATE__CANCELLED : TM__JOB__STATE__FAILED;
+}
+
+static void describe_obstacle(const struct job *job, const struct devices *devices, char *text, size_t size)
+{
+    bool host = job->obstacle == OBSTACLE_HOST_MEMORY || job->obstacle_device == HOST;
+    const char *device = devices->all[job->obstacle_device].id;
+    uint64_t bytes =
+        job->obstacle == OBSTACLE_HOST_MEMORY ? job->need.gpu_host_bytes : need_bytes(&job->need, job->obstacle_device);
+    switch (job->obstacle) {
+    case OBSTACLE_SLOTS:
+        snprintf(text, size, "%s%s", host ? "free CPU cores" : "a free place on ", host ? "" : device);
+        break;
+    case OBSTACLE_MEMORY:
+    case OBSTACLE_HOST_MEMORY:
+        snprintf(text, size, "memory on %s: it needs %s, and %s is free", host ? "the host" : device,
+                 size_text(bytes).text, size_text(job->room_bytes).text);
+        break;
+    case OBSTACLE_SELF_TEST:
+        snprintf(text, size, "the self-test of %s", device);
+        break;
+    case OBSTACLE_QUARANTINE:
+        snprintf(text, size, "%s to come out of quarantine", device);
+        break;
+    default:
+        snprintf(text, size, "its turn");
+    }
+}
+
+static char *describe_wait(const struct job *job, const struct devices *devices, char *text, size_t size)
+{
+    if (job->phase == RUNNING || job->phase == ENDED)
+        return NULL;
+    if (job->phase == READY)
+        describe_obstacle(job, devices, text, size);
+    else if (job->phase == PARENT)
+        snprintf(text, size, "%u of its %u child jobs", job->open_children, job->children);
+    else
+        snprintf(text, size, "its data to be prepared");
+    return text;
+}
+
+static void describe_result(const struct job *job, struct description *description)
+{
+    if (job->phase == ENDED)
+        TM_SET(&description->job, finished_ms, job->finished_ms);
+    if (job->output) {
+        description->output.handle = job->output->handle.text;
+        description->output.size = job->output->size;
+        description->job.output = &description->output;
+    }
+    if (job->error) {
+        description->error.code = job->error_code;
+        description->error.message = job->error;
+        description->job.error = &description->error;
+    }
+}
+
+Tm__Job *job_describe(const struct job *job, const struct devices *devices, enum audience audience,
+                      struct description *description)
+{
+    *description = (struct description){.job = TM__JOB__INIT, .output = TM__BLOB__INIT, .error = TM__ERROR__INIT};
+    Tm__Job *message = &description->job;
+    message->id = job->id;
+    message->state = job_state(job);
+    message->uid = job->user->uid;
+    message->owner = job->user->name;
+    message->device = job->device[0] ? (char *)job->device : NULL;
+    if (audience == STRANGER)
+        return message;
+
+    message->kind = job->submit->kind;
+    if (job->parent)
+        TM_SET(message, parent, job->parent);
+    if (job->worker_pid)
+        TM_SET(message, worker_pid, (uint32_t)job->worker_pid);
+    TM_SET(message, epoch, job->epoch);
+    TM_SET(message, epochs, job->epochs);
+    TM_SET(message, attempts, job->attempts);
+    TM_SET(message, submitted_ms, job->submitted_ms);
+    TM_SET(message, train_seconds, job->train_seconds);
+    message->waiting_for = describe_wait(job, devices, description->waiting_for, sizeof description->waiting_for);
+    message->json = audience == OWNER ? job->json : NULL;
+    describe_result(job, description);
+    return message;
+}

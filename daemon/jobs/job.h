@@ -1,0 +1,110 @@
+/*
+ * A job, and the table of all of them. Every job that has not been pruned is in memory; its events are not.
+ *
+ *     UNPREPARED -> PREPARING -> READY <-> RUNNING -> ENDED
+ *          ^            |
+ *          +-------- PARENT
+ *
+ * Any phase may lead to ENDED. The phase is not journalled: after a restart an unfinished job prepares again.
+ */
+#ifndef TM_DAEMON_JOB_H
+#define TM_DAEMON_JOB_H
+
+#include "daemon/jobs/scheduler.h"
+#include "daemon/jobs/work.h"
+#include "daemon/storage/spool.h"
+
+enum phase { UNPREPARED, PREPARING, READY, RUNNING, PARENT, ENDED, PHASES };
+
+#define CAUSE_SIZE 48
+
+struct job {
+    TAILQ_ENTRY(job) link;
+    uint64_t id;
+    struct user *user;
+    Tm__Submit *submit;
+    struct work work;
+    struct blob *inputs[MAX_INPUTS]; /* pinned until it ends */
+    enum phase phase;
+    uint64_t submitted_ms, finished_ms;
+
+    /* From prepare. */
+    struct need need;
+    struct prepared *prepared;
+    ProtobufCBinaryData memo; /* the worker's note to itself */
+    uint32_t epochs, seed;
+    bool announced;
+
+    /* While it waits. */
+    uint64_t not_before;
+    enum obstacle obstacle;
+    int obstacle_device;
+    uint64_t room_bytes;
+    unsigned obstacles_told; /* a bit for each that has had its WAITING event */
+
+    /* Its running so far. */
+    struct attempt *attempt;
+    pid_t worker_pid;
+    char device[16];
+    uint32_t epoch, attempts, faults;
+    uint64_t checkpoint, checkpoint_bytes; /* epoch << 32 | step */
+    uint64_t run_ms;
+    double train_seconds;
+    bool inject_spent;
+    char restart_cause[CAUSE_SIZE];
+
+    uint64_t parent, first_child;
+    uint32_t children, open_children;
+
+    /* Its result. An error dooms it: it ends as soon as its worker or its children have. */
+    Tm__Error__Code error_code;
+    char *error, *json;
+    struct blob *output; /* pinned */
+
+    uint64_t events, published; /* numbered, and of those committed */
+    bool done_published;
+    bool has_row, save_failed;
+    LIST_HEAD(, watch) watches;
+};
+
+struct jobs {
+    struct job **by_id; /* ascending */
+    size_t count, capacity;
+    uint64_t last_id;
+    uint64_t open, in_phase[PHASES];
+    uint64_t succeeded, failed, cancelled, faults; /* since start-up */
+    bool saves_failed;
+};
+
+/* Adds an UNPREPARED job, which takes `submit`. Its id must be the largest so far. */
+struct job *jobs_add(struct jobs *jobs, uint64_t id, struct user *user, Tm__Submit *submit);
+void jobs_free(struct jobs *jobs, struct job *job);
+
+struct job *jobs_find(const struct jobs *jobs, uint64_t id);
+
+/* The place in by_id of the first job whose id is larger. */
+size_t jobs_after(const struct jobs *jobs, uint64_t id);
+
+void job_set_phase(struct jobs *jobs, struct job *job, enum phase phase);
+
+/* Its next start will be told as a restart, for this cause. */
+void job_note_restart(struct job *job, const char *cause);
+
+Tm__Job__State job_state(const struct job *job);
+
+/* A Job message, with room for what it points to. It borrows from the job. */
+struct description {
+    Tm__Job job;
+    Tm__Blob output;
+    Tm__Error error;
+    char waiting_for[160];
+};
+
+struct devices;
+
+enum audience { STRANGER, OWNER_IN_LIST, OWNER };
+
+Tm__Job *job_describe(const struct job *job, const struct devices *devices, enum audience audience,
+                      struct description *description);
+
+#endif

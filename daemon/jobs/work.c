@@ -1,0 +1,80 @@
+/* Options are known only through their table, so a new option or kind of job needs no change here. */
+#include "daemon/jobs/work.h"
+
+#include "proto/frame.h"
+
+#include <string.h>
+
+/* A sum of the pairs' hashes does not depend on their order. */
+static void add_pair(XXH128_hash_t *sum, const char *name, const char *value)
+{
+    XXH128_hash_t hash = XXH3_128bits_withSeed(value, strlen(value), XXH3_64bits(name, strlen(name)));
+    sum->low64 += hash.low64;
+    sum->high64 += hash.high64;
+}
+
+static void add_part(struct work *work, const char *name, const char *value, bool shapes_data)
+{
+    add_pair(&work->identity, name, value);
+    if (shapes_data)
+        add_pair(&work->data_key, name, value);
+}
+
+static bool check_inputs(const Tm__Submit *submit, struct refusal *why)
+{
+    if (submit->n_inputs > MAX_INPUTS)
+        return REFUSED(why, BAD_INPUT, "a job takes at most %u inputs", MAX_INPUTS);
+    for (size_t i = 0; i < submit->n_inputs; i++) {
+        const Tm__Input *input = submit->inputs[i];
+        if (!tm_handle_is_valid(input->handle))
+            return REFUSED(why, BAD_INPUT, "\"%.64s\" is not a handle", input->handle);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (strcmp(submit->inputs[earlier]->role, input->role) == 0)
+                return REFUSED(why, BAD_INPUT, "two inputs have the role \"%.64s\"", input->role);
+    }
+    return true;
+}
+
+static bool read_options(const Tm__Submit *submit, struct tm_options *options, struct refusal *why)
+{
+    enum tm_job_kind kind;
+    if (!tm_job_kind_find(submit->kind, &kind))
+        return REFUSED(why, UNSUPPORTED, "this tmd knows no job of the kind \"%.64s\"", submit->kind);
+    tm_options_init(options, kind);
+    why->code = TM__ERROR__CODE__BAD_INPUT;
+    for (size_t i = 0; i < submit->n_options; i++) {
+        const Tm__Option *option = submit->options[i];
+        if (!tm_options_set(options, option->name, option->value, why->message, sizeof why->message))
+            return false;
+    }
+    return tm_options_check(options, why->message, sizeof why->message);
+}
+
+bool work_read(const Tm__Submit *submit, struct work *work, struct refusal *why)
+{
+    struct tm_options options;
+    *work = (struct work){0};
+    if (tm__submit__get_packed_size(submit) > MAX_SUBMIT_BYTES)
+        return REFUSED(why, BAD_INPUT, "a job's options and names may take at most %u bytes", MAX_SUBMIT_BYTES);
+    if (submit->token && strlen(submit->token) > MAX_TOKEN)
+        return REFUSED(why, BAD_INPUT, "a token may have at most %u bytes", MAX_TOKEN);
+    if (!check_inputs(submit, why) || !read_options(submit, &options, why))
+        return false;
+
+    add_part(work, "", submit->kind, true);
+    for (size_t i = 0; i < submit->n_inputs; i++) {
+        const Tm__Input *input = submit->inputs[i];
+        add_part(work, input->role, input->handle, strcmp(input->role, "model") != 0);
+    }
+    for (int id = 0; id < TM_OPTION_COUNT; id++) {
+        const struct tm_option *option = &tm_option_table[id];
+        if (tm_option_is_set(&options, id))
+            add_part(work, option->name, tm_option_text(&options, id), option->scope == TM_SHAPES_DATA);
+    }
+    work->want = tm_option_device(&options);
+    work->threads = tm_option_is_set(&options, TM_OPT_THREADS) ? tm_option_integer(&options, TM_OPT_THREADS) : 0;
+    work->uses_device =
+        tm_option_applies(&tm_option_table[TM_OPT_DEVICE], options.kind) && !tm_option_flag(&options, TM_OPT_DRY_RUN);
+    work->injects = tm_option_is_set(&options, TM_OPT_INJECT);
+    return true;
+}

@@ -1,0 +1,75 @@
+/* A set that is replaced stays, without its key, until the last job that planned with it has ended. */
+#include "daemon/storage/cache.h"
+
+#include "daemon/memory.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+/* What a set counts as at least, which bounds their number too. */
+#define SMALLEST_BYTES (1u << 20)
+
+void cache_init(struct cache *cache, struct spool *spool, uint64_t limit_bytes)
+{
+    *cache = (struct cache){.spool = spool, .limit_bytes = limit_bytes};
+    TAILQ_INIT(&cache->sets);
+}
+
+static struct prepared *find(const struct cache *cache, const struct user *user, XXH128_hash_t key)
+{
+    struct prepared *set;
+    TAILQ_FOREACH_REVERSE (set, &cache->sets, prepared_list, link)
+        if (set->user == user && XXH128_isEqual(set->key, key))
+            break;
+    return set;
+}
+
+bool cache_has(const struct cache *cache, const struct user *user, XXH128_hash_t key)
+{
+    return find(cache, user, key) != NULL;
+}
+
+struct prepared *cache_take(struct cache *cache, const struct user *user, XXH128_hash_t key)
+{
+    struct prepared *set = find(cache, user, key);
+    if (set) {
+        set->pins++;
+        TAILQ_REMOVE(&cache->sets, set, link);
+        TAILQ_INSERT_TAIL(&cache->sets, set, link);
+    }
+    return set;
+}
+
+void cache_trim(struct cache *cache, uint64_t target_bytes)
+{
+    for (struct prepared *set = TAILQ_FIRST(&cache->sets), *next; set; set = next) {
+        next = TAILQ_NEXT(set, link);
+        if (set->pins > 0 || (set->user && cache->bytes <= target_bytes))
+            continue;
+        scratch_discard(cache->spool, &(struct scratch){.serial = set->serial, .fd = -1});
+        cache->bytes -= set->size;
+        TAILQ_REMOVE(&cache->sets, set, link);
+        free(set);
+    }
+}
+
+struct prepared *cache_add(struct cache *cache, const struct user *user, XXH128_hash_t key, uint64_t serial,
+                           uint64_t size)
+{
+    struct prepared *replaced = find(cache, user, key);
+    if (replaced)
+        replaced->user = NULL;
+    struct prepared *set = allocate(sizeof *set);
+    *set = (struct prepared){.user = user, .key = key, .serial = serial, .size = MAX(size, SMALLEST_BYTES), .pins = 1};
+    TAILQ_INSERT_TAIL(&cache->sets, set, link);
+    cache->bytes += set->size;
+    cache_trim(cache, cache->limit_bytes);
+    return set;
+}
+
+void cache_release(struct cache *cache, struct prepared **set)
+{
+    if (*set && --(*set)->pins == 0)
+        cache_trim(cache, cache->limit_bytes);
+    *set = NULL;
+}

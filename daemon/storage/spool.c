@@ -1,0 +1,244 @@
+/*
+ * A blob's entry is made, pinned, before its rename is asked for, and is unlisted before its unlink is. Both run in
+ * order, so an unlink can never overtake a later upload of the same content.
+ */
+#include "daemon/storage/spool.h"
+
+#include "daemon/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+uint64_t wall_clock_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+struct handle handle_of(XXH128_hash_t hash)
+{
+    struct handle handle;
+    snprintf(handle.text, sizeof handle.text, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    return handle;
+}
+
+struct scratch scratch_name(struct spool *spool)
+{
+    return (struct scratch){.serial = ++spool->last_serial, .fd = -1};
+}
+
+int scratch_create(struct scratch *scratch)
+{
+    scratch->fd = store_create(store_scratch_path(scratch->serial));
+    return scratch->fd < 0 ? scratch->fd : 0;
+}
+
+static int remove_scratch(void *context)
+{
+    const struct scratch *scratch = context;
+    struct path path = store_scratch_path(scratch->serial);
+    if (scratch->fd >= 0)
+        close(scratch->fd);
+    return unlink(path.text) < 0 ? -errno : 0;
+}
+
+void scratch_discard(struct spool *spool, struct scratch *scratch)
+{
+    if (scratch->serial == 0)
+        return;
+    disk_in_parallel(spool->disk, remove_scratch, free_context,
+                     memcpy(allocate(sizeof *scratch), scratch, sizeof *scratch));
+    *scratch = (struct scratch){.fd = -1};
+}
+
+static struct blob *add_blob(struct user *user, const char *handle, uint64_t size, uint64_t used_ms)
+{
+    struct blob *blob = allocate(sizeof *blob);
+    *blob = (struct blob){.user = user, .size = size, .used_ms = used_ms};
+    memcpy(blob->handle.text, handle, TM_HANDLE_LENGTH);
+    struct blob *before = TAILQ_LAST(&user->blobs, blob_list);
+    while (before && before->used_ms > used_ms)
+        before = TAILQ_PREV(before, blob_list, link);
+    if (before)
+        TAILQ_INSERT_AFTER(&user->blobs, before, blob, link);
+    else
+        TAILQ_INSERT_HEAD(&user->blobs, blob, link);
+    user->spool_bytes += size;
+    return blob;
+}
+
+static void load_blob(void *users, uid_t uid, const char *handle, const struct stat *status)
+{
+    uint64_t used_ms = (uint64_t)(status->st_atime > status->st_mtime ? status->st_atime : status->st_mtime) * 1000;
+    add_blob(user_for(users, uid), handle, (uint64_t)status->st_size, used_ms)->stored = true;
+}
+
+int spool_load(struct users *users)
+{
+    return store_list_blobs(load_blob, users);
+}
+
+static void touch(struct blob *blob)
+{
+    blob->used_ms = wall_clock_ms();
+    TAILQ_REMOVE(&blob->user->blobs, blob, link);
+    TAILQ_INSERT_TAIL(&blob->user->blobs, blob, link);
+}
+
+static struct blob *find_entry(struct user *user, const char *handle)
+{
+    struct blob *blob;
+    TAILQ_FOREACH_REVERSE (blob, &user->blobs, blob_list, link)
+        if (strcmp(blob->handle.text, handle) == 0)
+            break;
+    return blob;
+}
+
+struct blob *spool_peek(struct user *user, const char *handle)
+{
+    struct blob *blob = find_entry(user, handle);
+    return blob && blob->stored ? blob : NULL;
+}
+
+struct blob *spool_find(struct user *user, const char *handle)
+{
+    struct blob *blob = spool_peek(user, handle);
+    if (blob)
+        touch(blob);
+    return blob;
+}
+
+void blob_unpin(struct blob *blob)
+{
+    if (blob)
+        blob->pins--;
+}
+
+static int remove_file(void *path)
+{
+    return unlink(((struct path *)path)->text) < 0 ? -errno : 0;
+}
+
+void spool_drop(struct spool *spool, struct blob *blob)
+{
+    if (!blob || blob->pins > 0)
+        return;
+    struct path *path = allocate(sizeof *path);
+    *path = store_blob_path(blob->user->uid, blob->handle.text);
+    disk_in_order(spool->disk, remove_file, free_context, path);
+    blob->user->spool_bytes -= blob->size;
+    TAILQ_REMOVE(&blob->user->blobs, blob, link);
+    free(blob);
+}
+
+void spool_trim(struct spool *spool, struct user *user, uint64_t before_ms, uint64_t target_bytes)
+{
+    struct blob *blob = TAILQ_FIRST(&user->blobs);
+    while (blob && blob->used_ms < before_ms && user->spool_bytes > target_bytes) {
+        struct blob *next = TAILQ_NEXT(blob, link);
+        spool_drop(spool, blob);
+        blob = next;
+    }
+}
+
+struct adoption {
+    struct spool *spool;
+    struct user *user;
+    struct scratch scratch;
+    struct handle handle;
+    uint64_t size;
+    struct blob *blob;
+    adopted *done;
+    void *context;
+};
+
+/* Read, not mapped: the worker that wrote the file could still shorten it. */
+static int hash_file(int file, struct handle *handle)
+{
+    uint8_t *buffer = must(malloc(TM_MAX_CHUNK));
+    XXH3_state_t *state = must(XXH3_createState());
+    XXH3_128bits_reset(state);
+    ssize_t size;
+    for (off_t offset = 0; (size = pread(file, buffer, TM_MAX_CHUNK, offset)) > 0; offset += size)
+        XXH3_128bits_update(state, buffer, (size_t)size);
+    int status = size < 0 ? -errno : 0;
+    *handle = handle_of(XXH3_128bits_digest(state));
+    XXH3_freeState(state);
+    free(buffer);
+    return status;
+}
+
+static int sync_content(void *context)
+{
+    struct adoption *adoption = context;
+    int file = adoption->scratch.fd;
+    if (adoption->handle.text[0] == '\0') {
+        sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE); /* so that the disk works while the hash is found */
+        int status = hash_file(file, &adoption->handle);
+        if (status < 0)
+            return status;
+    }
+    struct stat status;
+    if (fstat(file, &status) < 0 || fsync(file) < 0)
+        return -errno;
+    adoption->size = (uint64_t)status.st_size;
+    close(file);
+    adoption->scratch.fd = -1;
+    return 0;
+}
+
+static int publish(void *context)
+{
+    const struct adoption *adoption = context;
+    return store_publish(store_scratch_path(adoption->scratch.serial),
+                         store_blob_path(adoption->user->uid, adoption->handle.text));
+}
+
+static void on_published(void *context, int status)
+{
+    struct adoption *adoption = context;
+    struct blob *blob = adoption->blob;
+    if (status == 0) {
+        blob->stored = true;
+        touch(blob);
+    } else {
+        scratch_discard(adoption->spool, &adoption->scratch);
+        blob_unpin(blob);
+        if (blob && !blob->stored)
+            spool_drop(adoption->spool, blob);
+    }
+    adoption->done(adoption->context, status == 0 ? blob : NULL, status);
+    free(adoption);
+}
+
+static void on_synced(void *context, int status)
+{
+    struct adoption *adoption = context;
+    if (status < 0) {
+        on_published(adoption, status);
+        return;
+    }
+    adoption->blob = find_entry(adoption->user, adoption->handle.text);
+    if (!adoption->blob)
+        adoption->blob = add_blob(adoption->user, adoption->handle.text, adoption->size, wall_clock_ms());
+    adoption->blob->pins++;
+    disk_in_order(adoption->spool->disk, publish, on_published, adoption);
+}
+
+void spool_adopt(struct spool *spool, struct user *user, struct scratch *scratch, const struct handle *handle,
+                 adopted *done, void *context)
+{
+    struct adoption *adoption = allocate(sizeof *adoption);
+    *adoption = (struct adoption){.spool = spool, .user = user, .scratch = *scratch, .done = done, .context = context};
+    if (handle)
+        adoption->handle = *handle;
+    *scratch = (struct scratch){.fd = -1};
+    disk_in_parallel(spool->disk, sync_content, on_synced, adoption);
+}
