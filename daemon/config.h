@@ -16,7 +16,7 @@ struct config {
     char state_dir[CONFIG_TEXT];
     gid_t admin_group;
 
-    uint64_t user_jobs, user_connections, user_spool_bytes;
+    uint64_t user_jobs, user_connections, user_spool_bytes, user_record_bytes;
     uint64_t job_memory_bytes, job_time; /* 0 for no limit */
     uint64_t client_timeout;
 

@@ -44,7 +44,7 @@ ProtobufCBinaryData pack_message(const ProtobufCMessage *message)
 void *copy_message(const ProtobufCMessage *message)
 {
     ProtobufCBinaryData packed = pack_message(message);
-    void *copy = tm_message_unpack(message->descriptor, packed.data, packed.len);
+    void *copy = must(protobuf_c_message_unpack(message->descriptor, NULL, packed.len, packed.data));
     free(packed.data);
     return copy;
 }

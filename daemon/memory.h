@@ -23,7 +23,7 @@ void replace_bytes(ProtobufCBinaryData *slot, ProtobufCBinaryData bytes);
 /* The caller frees `data`. */
 ProtobufCBinaryData pack_message(const ProtobufCMessage *message);
 
-/* A deep copy, for tm_message_free, or NULL if the decoder would refuse the message. */
+/* A deep copy, for tm_message_free. */
 void *copy_message(const ProtobufCMessage *message);
 
 #endif

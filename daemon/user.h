@@ -20,12 +20,15 @@ struct user {
 
     TAILQ_HEAD(blob_list, blob) blobs; /* least recently used first */
     uint64_t spool_bytes;              /* of those, and of uploads under way */
+    void *blob_index;                  /* by handle, for tsearch */
+    uint64_t blob_count;
 
     /* Each job is on one list. */
     struct job_list unprepared, ready; /* oldest first */
     struct job_list active;            /* with a worker, or waiting for its children */
     struct job_list ended;             /* in the order they ended */
-    uint64_t open_jobs, ended_jobs;
+    uint64_t open_jobs;
+    uint64_t job_record_bytes;
 
     double usage; /* device seconds, fading with time */
 };

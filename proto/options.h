@@ -4,8 +4,10 @@
  *
  *     struct tm_options options;
  *     tm_options_init(&options, TM_JOB_TRAIN);
- *     if (!tm_options_set(&options, "clauses", "2000", why, sizeof why) || !tm_options_check(&options, why, sizeof
- * why)) return refuse(why); uint32_t clauses = tm_option_integer(&options, TM_OPT_CLAUSES);
+ *     if (!tm_options_set(&options, "clauses", "2000", why, sizeof why) ||
+ *         !tm_options_check(&options, why, sizeof why))
+ *         return refuse(why);
+ *     uint32_t clauses = tm_option_integer(&options, TM_OPT_CLAUSES);
  *
  * Nothing here allocates: a struct tm_options borrows its value strings, and may be copied.
  */

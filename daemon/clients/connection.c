@@ -78,7 +78,7 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
 static void send_error(struct connection *connection, const struct refusal *refusal)
 {
     Tm__Error error = TM__ERROR__INIT;
-    error.code = refusal->code;
+    TM_SET(&error, code, refusal->code);
     error.message = (char *)refusal->message;
     connection_send(connection, &REPLY(ERROR, error, &error));
 }

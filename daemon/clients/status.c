@@ -20,7 +20,7 @@ static void describe_device(const struct service *service, int index, const stru
     const struct device *device = &service->devices.all[index];
     tm__device__init(message);
     message->id = (char *)device->id;
-    message->health = device->health;
+    TM_SET(message, health, device->health);
     message->problem = text_or_null(device->problem);
     message->name = text_or_null(device->card.name);
     message->uuid = text_or_null(device->card.uuid);

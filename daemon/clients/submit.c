@@ -3,6 +3,7 @@
 
 #include "daemon/jobs/lifecycle.h"
 #include "daemon/memory.h"
+#include "daemon/storage/prune.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -64,7 +65,8 @@ static bool may_submit(struct connection *connection, const Tm__Submit *submit, 
     if (connection->user->open_jobs >= service->config.user_jobs)
         return REFUSED(why, LIMIT, "you have %llu unfinished jobs, and the limit for a user is %llu",
                        (unsigned long long)connection->user->open_jobs, (unsigned long long)service->config.user_jobs);
-    return job_check(service, connection->user, submit, &work, why);
+    return prune_allows_record(service, connection->user, why) &&
+           job_check(service, connection->user, submit, &work, why);
 }
 
 static void submit_job(struct connection *connection, const Tm__Submit *submit, const struct job *predecessor)
@@ -97,6 +99,8 @@ static bool may_retry(const struct job *job, const Tm__Retry *retry, struct refu
 {
     if (job->phase != ENDED)
         return REFUSED(why, BAD_INPUT, "job %llu has not ended", (unsigned long long)job->id);
+    if (retry->n_options > MAX_PARTS)
+        return REFUSED(why, BAD_INPUT, "a job takes at most %u options", MAX_PARTS);
     for (size_t i = 0; i < retry->n_options; i++) {
         const struct tm_option *option = tm_option_find(retry->options[i]->name);
         if (option && option->scope != TM_SHAPES_RUN)

@@ -155,6 +155,7 @@ void serve_upload(struct connection *connection, const Tm__Request *request, str
         connection->upload->file = scratch_name(&service->spool);
         connection->upload->hash = must(XXH3_createState());
         XXH3_128bits_reset(connection->upload->hash);
+        connection->upload->failed = !prune_allows_record(service, connection->user, &connection->upload->why);
         wanted = MAX(wanted, chunk->total);
     }
     struct upload *upload = connection->upload;

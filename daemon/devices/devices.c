@@ -14,6 +14,7 @@
 struct survey {
     struct devices *devices;
     uint64_t free_bytes[MAX_DEVICES];
+    uint64_t freed_bytes[MAX_DEVICES]; /* before it began */
     struct statvfs disk;
     bool mps;
 };
@@ -62,8 +63,10 @@ static void on_measured(void *context, int status)
     (void)status;
     struct survey *survey = context;
     struct devices *devices = survey->devices;
-    for (int i = 0; i < devices->count; i++)
+    for (int i = 0; i < devices->count; i++) {
         devices->all[i].free_bytes = survey->free_bytes[i];
+        devices->all[i].freed_bytes -= survey->freed_bytes[i];
+    }
     devices->disk_free_bytes = (uint64_t)survey->disk.f_bavail * survey->disk.f_frsize;
     devices->disk_total_bytes = (uint64_t)survey->disk.f_blocks * survey->disk.f_frsize;
     devices->mps = survey->mps;
@@ -75,6 +78,8 @@ static struct survey *begin_survey(struct devices *devices)
 {
     struct survey *survey = allocate(sizeof *survey);
     survey->devices = devices;
+    for (int i = 0; i < devices->count; i++)
+        survey->freed_bytes[i] = devices->all[i].freed_bytes;
     devices->surveys_begun++;
     return survey;
 }

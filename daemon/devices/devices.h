@@ -17,6 +17,7 @@ struct device {
     int gpu_index;
     struct card card;
     uint64_t capacity_bytes, free_bytes;
+    uint64_t freed_bytes; /* by workers that have exited, and not yet in free_bytes */
     unsigned slots;
     uint64_t faults;
 

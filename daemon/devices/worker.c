@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -136,6 +137,8 @@ static void on_process_exit(uv_process_t *process, int64_t status, int signal_nu
     worker->leaving = true;
     TAILQ_REMOVE(&worker->workers->all, worker, link);
     worker->workers->count--;
+    worker->workers->devices->all[worker->device].freed_bytes += worker->gpu_bytes;
+    worker->workers->devices->all[HOST].freed_bytes += worker->host_bytes;
     close_handles(worker); /* the descriptors stay open until the loop's next turn */
 
     read_log(worker, READS_AT_EXIT);
@@ -196,8 +199,6 @@ static void send_lease(struct worker *worker)
     Tm__Lease lease = TM__LEASE__INIT;
     lease.version = TM_VERSION;
     lease.gpu = worker->device != HOST;
-    if (worker->workers->config->job_memory_bytes)
-        TM_SET(&lease, host_bytes_limit, worker->workers->config->job_memory_bytes);
     worker_send(worker, &ORDER(LEASE, lease, &lease), NULL);
 }
 
@@ -217,6 +218,7 @@ struct worker *workers_spawn(struct workers *workers, const struct user *user, i
     struct worker *worker = allocate(sizeof *worker);
     *worker = (struct worker){.workers = workers, .user = user, .device = device, .channel = channel[0], .log = log[0]};
     worker->idle_since = uv_now(workers->loop);
+    worker->gpu_bytes = device == HOST ? 0 : workers->config->context_bytes;
     worker->process.data = worker->channel_poll.data = worker->log_poll.data = worker;
     uv_poll_init(workers->loop, &worker->channel_poll, worker->channel);
     uv_poll_init(workers->loop, &worker->log_poll, worker->log);
@@ -231,6 +233,9 @@ struct worker *workers_spawn(struct workers *workers, const struct user *user, i
     uv_poll_start(&worker->log_poll, UV_READABLE, on_readable);
     TAILQ_INSERT_HEAD(&workers->all, worker, link);
     workers->count++;
+    /* An output counts against its user only once it is whole, and by then it could have filled everyone's disk. */
+    rlim_t largest_file = workers->config->user_spool_bytes;
+    prlimit(worker->process.pid, RLIMIT_FSIZE, &(struct rlimit){largest_file, largest_file}, NULL);
     send_lease(worker);
     return worker;
 }

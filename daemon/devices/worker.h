@@ -36,7 +36,8 @@ struct worker {
     const struct holder *holder; /* NULL while idle */
     void *context;
     uint64_t idle_since;
-    bool leaving; /* told to go: never leased again */
+    uint64_t gpu_bytes, host_bytes; /* what it may still hold from its last run */
+    bool leaving;                   /* told to go: never leased again */
 
     uv_process_t process;
     uv_poll_t channel_poll, log_poll;

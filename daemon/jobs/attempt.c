@@ -72,7 +72,7 @@ static void end_with_report(struct attempt *attempt, const Tm__Report *report)
 {
     bool failed = report->body_case == TM__REPORT__BODY_FAILURE;
     attempt->ended = true;
-    attempt->report = must(copy_message(&report->base));
+    attempt->report = copy_message(&report->base);
     if (ran_out_of_room(attempt))
         worker_kill(attempt->worker);
     else
@@ -303,6 +303,10 @@ void attempt_start(struct service *service, struct job *job, int device, unsigne
         return;
     }
     job->worker_pid = attempt->worker->process.pid;
+    if (job->phase == RUNNING) {
+        attempt->worker->gpu_bytes = device == HOST ? 0 : job->need.gpu_bytes;
+        attempt->worker->host_bytes = device == HOST ? job->need.host_bytes : job->need.gpu_host_bytes;
+    }
     task_send(attempt);
 }
 

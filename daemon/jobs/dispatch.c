@@ -37,6 +37,7 @@ void dispatch_offers(const struct service *service, struct offer offers[MAX_DEVI
                                    .health = device->health,
                                    .capacity_bytes = device->capacity_bytes,
                                    .room_bytes = device->free_bytes,
+                                   .returning_bytes = device->freed_bytes,
                                    .slots = device->slots};
     }
     const struct attempt *attempt;
@@ -54,12 +55,19 @@ void dispatch_offers(const struct service *service, struct offer offers[MAX_DEVI
         else
             offer->used_slots += attempt->device == HOST ? attempt->threads : 1;
     }
-    for (int i = 0; i < devices->count; i++)
-        offers[i].room_bytes = MIN(offers[i].room_bytes, minus(offers[i].capacity_bytes, offers[i].reserved_bytes));
     const struct worker *worker;
-    TAILQ_FOREACH (worker, &service->workers.all, link)
-        if (!worker->holder)
-            offers[worker->device].has_idle_workers = offers[HOST].has_idle_workers = true;
+    TAILQ_FOREACH (worker, &service->workers.all, link) {
+        if (worker->holder)
+            continue;
+        offers[worker->device].has_idle_workers = offers[HOST].has_idle_workers = true;
+        offers[worker->device].returning_bytes += worker->gpu_bytes;
+        offers[HOST].returning_bytes += worker->host_bytes;
+    }
+    for (struct offer *offer = offers; offer < offers + devices->count; offer++) {
+        uint64_t unreserved = minus(offer->capacity_bytes, offer->reserved_bytes);
+        offer->room_bytes = MIN(offer->room_bytes, unreserved);
+        offer->returning_bytes = MIN(offer->returning_bytes, unreserved - offer->room_bytes);
+    }
 }
 
 static struct refusal explain_refusal(const struct service *service, const struct need *need, enum obstacle obstacle,
@@ -80,8 +88,20 @@ static struct refusal explain_refusal(const struct service *service, const struc
                    size_text(device->capacity_bytes).text);
 }
 
+/* A job that has been accepted is not refused when it prepares again after a restart. */
+static bool check_prepared_bytes(const struct service *service, const struct job *job, struct refusal *why)
+{
+    uint64_t limit = service->config.user_spool_bytes, bytes = cache_pinned_bytes(&service->cache, job->user);
+    if (job->announced || bytes <= limit)
+        return true;
+    return REFUSED(why, LIMIT, "your unfinished jobs would hold %s of prepared data, and the limit for a user is %s",
+                   size_text(bytes).text, size_text(limit).text);
+}
+
 bool dispatch_admit(struct service *service, struct job *job, struct refusal *why)
 {
+    if (!check_prepared_bytes(service, job, why))
+        return false;
     struct need *need = &job->need;
     uint64_t limit = service->config.job_memory_bytes ? service->config.job_memory_bytes : UINT64_MAX;
     if (need->want.kind == TM_WANT_AUTO && need->host_bytes > limit && service->devices.count > 1)
@@ -127,17 +147,22 @@ static bool has_twin_preparing(const struct service *service, const struct job *
     return false;
 }
 
-/* A submit waits for its prepare, so each user may always have two under way, and more while cores are left. */
-static void start_preparing(struct service *service, struct user *user)
+/*
+ * A submit waits for its prepare, so each user may always have two under way, and more while cores are left. Jobs that
+ * do no training have two of their own.
+ */
+static void start_preparing(struct service *service, struct user *user, bool trains)
 {
     unsigned cores = service->devices.all[HOST].slots, own = 0, passed_over = 0;
     const struct attempt *attempt;
     TAILQ_FOREACH (attempt, &service->attempts, link)
-        own += attempt->job->user == user && attempt->job->phase == PREPARING;
+        own += attempt->job->user == user && attempt->job->phase == PREPARING && attempt->job->work.trains == trains;
     for (struct job *job = TAILQ_FIRST(&user->unprepared), *next; job && passed_over < WINDOW; job = next) {
         next = TAILQ_NEXT(job, link);
         if (own >= 2 && service->jobs.in_phase[PREPARING] >= cores)
             return;
+        if (job->work.trains != trains)
+            continue;
         if (job->not_before > uv_now(&service->loop) || has_twin_preparing(service, job)) {
             passed_over++;
             continue;
@@ -173,6 +198,7 @@ static size_t gather_claims(const struct service *service, const struct user *us
         claim->running = true;
         claim->stopping = job->attempt->stopping || job->attempt->ended;
         claim->device = job->attempt->device;
+        claim->threads = job->attempt->threads;
         claim->seconds = job->attempt->started ? (double)(now - job->attempt->began_at) / 1000 : 0;
     }
     TAILQ_FOREACH (job, &user->ready, link)
@@ -233,6 +259,8 @@ void dispatch(struct service *service)
     service->dispatch_due = false;
     start_running(service);
     struct user *user;
-    SLIST_FOREACH (user, &service->users, link)
-        start_preparing(service, user);
+    SLIST_FOREACH (user, &service->users, link) {
+        start_preparing(service, user, false);
+        start_preparing(service, user, true);
+    }
 }

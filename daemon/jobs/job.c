@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define PART_BYTES 128u /* what an option or an input takes once unpacked, beside its text */
+
 static struct job_list *list_of(const struct job *job)
 {
     struct user *user = job->user;
@@ -16,6 +18,13 @@ static struct job_list *list_of(const struct job *job)
            : job->phase == READY    ? &user->ready
            : job->phase == ENDED    ? &user->ended
                                     : &user->active;
+}
+
+static uint64_t estimate_record(const struct job *job)
+{
+    const Tm__Submit *submit = job->submit;
+    return sizeof *job + tm__submit__get_packed_size(submit) + PART_BYTES * (submit->n_options + submit->n_inputs) +
+           (job->json ? strlen(job->json) : 0) + (job->error ? strlen(job->error) : 0);
 }
 
 /* A job that comes back to a queue regains its place. */
@@ -31,7 +40,9 @@ static void enlist(struct jobs *jobs, struct job *job)
         TAILQ_INSERT_HEAD(list, job, link);
     jobs->in_phase[job->phase]++;
     jobs->open += job->phase != ENDED;
-    *(job->phase == ENDED ? &job->user->ended_jobs : &job->user->open_jobs) += 1;
+    job->user->open_jobs += job->phase != ENDED;
+    job->record_bytes = estimate_record(job);
+    job->user->job_record_bytes += job->record_bytes;
 }
 
 static void unlist(struct jobs *jobs, struct job *job)
@@ -39,7 +50,8 @@ static void unlist(struct jobs *jobs, struct job *job)
     TAILQ_REMOVE(list_of(job), job, link);
     jobs->in_phase[job->phase]--;
     jobs->open -= job->phase != ENDED;
-    *(job->phase == ENDED ? &job->user->ended_jobs : &job->user->open_jobs) -= 1;
+    job->user->open_jobs -= job->phase != ENDED;
+    job->user->job_record_bytes -= job->record_bytes;
 }
 
 void job_set_phase(struct jobs *jobs, struct job *job, enum phase phase)
@@ -161,7 +173,7 @@ static void describe_result(const struct job *job, struct description *descripti
         description->job.output = &description->output;
     }
     if (job->error) {
-        description->error.code = job->error_code;
+        TM_SET(&description->error, code, job->error_code);
         description->error.message = job->error;
         description->job.error = &description->error;
     }
@@ -173,7 +185,7 @@ Tm__Job *job_describe(const struct job *job, const struct devices *devices, enum
     *description = (struct description){.job = TM__JOB__INIT, .output = TM__BLOB__INIT, .error = TM__ERROR__INIT};
     Tm__Job *message = &description->job;
     message->id = job->id;
-    message->state = job_state(job);
+    TM_SET(message, state, job_state(job));
     message->uid = job->user->uid;
     message->owner = job->user->name;
     message->device = job->device[0] ? (char *)job->device : NULL;

@@ -27,6 +27,7 @@ struct job {
     struct blob *inputs[MAX_INPUTS]; /* pinned until it ends */
     enum phase phase;
     uint64_t submitted_ms, finished_ms;
+    uint64_t record_bytes; /* of tmd's memory, as of its last change of phase */
 
     /* From prepare. */
     struct need need;

@@ -52,7 +52,7 @@ static void pin_inputs(struct job *job)
 struct job *job_create(struct service *service, struct user *user, const Tm__Submit *submit, uint64_t parent)
 {
     struct refusal unused;
-    struct job *job = jobs_add(&service->jobs, service->jobs.last_id + 1, user, must(copy_message(&submit->base)));
+    struct job *job = jobs_add(&service->jobs, service->jobs.last_id + 1, user, copy_message(&submit->base));
     job->parent = parent;
     job->submitted_ms = wall_clock_ms();
     work_read(job->submit, &job->work, &unused);

@@ -66,6 +66,11 @@ static unsigned free_slots(const struct offer *offer)
     return offer->slots - MIN(offer->used_slots, offer->slots);
 }
 
+static unsigned slots_needed(const struct offer *offer, int device, const struct need *need)
+{
+    return device == HOST && need->exact_threads ? MIN(need->threads, offer->slots) : 1;
+}
+
 static enum obstacle obstacle_at(const struct offer *offers, int device, const struct need *need)
 {
     const struct offer *offer = &offers[device];
@@ -74,8 +79,7 @@ static enum obstacle obstacle_at(const struct offer *offers, int device, const s
         return lasting;
     if (offer->health != TM__DEVICE__HEALTH__READY)
         return offer->health == TM__DEVICE__HEALTH__TESTING ? OBSTACLE_SELF_TEST : OBSTACLE_QUARANTINE;
-    unsigned slots = device == HOST && need->exact_threads ? MIN(need->threads, offer->slots) : 1;
-    if (need->brief ? offer->briefs >= BRIEF_SLOTS : free_slots(offer) < slots)
+    if (need->brief ? offer->briefs >= BRIEF_SLOTS : free_slots(offer) < slots_needed(offer, device, need))
         return OBSTACLE_SLOTS;
     if (need_bytes(need, device) > offer->room_bytes)
         return OBSTACLE_MEMORY;
@@ -106,6 +110,12 @@ int likely_gpu(const struct offer *offers, size_t offer_count, const struct need
     return best_gpu(offers, offer_count, need, &device) == OBSTACLE_NONE ? device : NO_DEVICE;
 }
 
+/* Otherwise other programs hold the memory, and stopping tmd's own jobs would gain nothing. */
+static bool could_make_room(const struct offer *offer, uint64_t bytes)
+{
+    return bytes <= offer->room_bytes + offer->returning_bytes + offer->reserved_bytes;
+}
+
 /* A GPU is so much faster that a job waits for its turn there; it takes the CPU only where the wait has no known end.
  */
 static bool worth_waiting_for(const struct offer *gpu, enum obstacle obstacle, const struct need *need)
@@ -113,7 +123,7 @@ static bool worth_waiting_for(const struct offer *gpu, enum obstacle obstacle, c
     if (need->brief || need->cpu_faster)
         return false;
     if (obstacle == OBSTACLE_MEMORY)
-        return gpu->has_idle_workers;
+        return gpu->has_idle_workers || could_make_room(gpu, need->gpu_bytes);
     return obstacle == OBSTACLE_TURN || obstacle == OBSTACLE_SLOTS || obstacle == OBSTACLE_SELF_TEST;
 }
 
@@ -191,22 +201,48 @@ static void ask_one_to_yield(const struct round *round, const struct claim *wait
         chosen->decision = YIELD;
 }
 
+struct holding {
+    uint64_t bytes;
+    unsigned cores;
+};
+
+/* What a waiting job cannot have from `device`, since a user's training jobs yield only to that user's brief ones. */
+static struct holding held_by_own_jobs(const struct round *round, const struct claim *waiting, int device)
+{
+    struct holding holding = {0};
+    for (const struct claim *claim = round->running; claim < waiting && !waiting->need->brief; claim++) {
+        if (claim->user != waiting->user || claim->need->brief || !(claim->running || claim->decision == START))
+            continue;
+        if (claim->device == device)
+            holding.bytes += need_bytes(claim->need, device);
+        else if (device == HOST)
+            holding.bytes += claim->need->gpu_host_bytes;
+        holding.cores += claim->device == HOST ? claim->threads : 0;
+    }
+    return holding;
+}
+
+/* Others are kept out, or asked to yield, only where that would let the job start. */
 static void make_way(struct round *round, const struct claim *claim)
 {
     const struct need *need = claim->need;
-    bool host_memory = claim->obstacle == OBSTACLE_HOST_MEMORY;
-    struct offer *offer = &round->offers[host_memory ? HOST : claim->device];
+    bool host_memory = claim->obstacle == OBSTACLE_HOST_MEMORY, needs_yield = true;
+    int device = host_memory ? HOST : claim->device;
+    struct offer *offer = &round->offers[device];
     if (host_memory || claim->obstacle == OBSTACLE_MEMORY) {
+        uint64_t bytes = host_memory ? need->gpu_host_bytes : need_bytes(need, device);
         offer->evict_idle_workers |= offer->has_idle_workers;
-        /* If other programs hold the memory, stopping tmd's own jobs would gain nothing. */
-        uint64_t bytes = host_memory ? need->gpu_host_bytes : need_bytes(need, claim->device);
-        if (offer->has_idle_workers || bytes > offer->room_bytes + offer->reserved_bytes)
+        if (!could_make_room(offer, bytes + held_by_own_jobs(round, claim, device).bytes))
             return;
-    } else if (claim->obstacle != OBSTACLE_SLOTS || need->brief) {
+        needs_yield = bytes > offer->room_bytes + offer->returning_bytes;
+    } else if (claim->obstacle != OBSTACLE_SLOTS || need->brief ||
+               (device == HOST &&
+                slots_needed(offer, device, need) + held_by_own_jobs(round, claim, device).cores > offer->slots)) {
         return;
     }
     offer->held = true;
-    ask_one_to_yield(round, claim);
+    if (needs_yield)
+        ask_one_to_yield(round, claim);
 }
 
 static void decide(struct round *round, struct claim *claim)

@@ -34,6 +34,7 @@ struct offer {
     uint64_t capacity_bytes; /* the most that it could ever give */
     uint64_t room_bytes;     /* what neither reservations nor other programs hold */
     uint64_t reserved_bytes;
+    uint64_t returning_bytes;   /* what idle workers hold, or have given back since it was measured */
     unsigned slots, used_slots; /* cores, or jobs at a time */
     unsigned briefs;
     bool has_idle_workers;
@@ -66,7 +67,7 @@ struct claim {
 
     enum { KEEP, START, YIELD, REFUSE } decision;
     int device;       /* where it runs, is to start, or waits */
-    unsigned threads; /* START */
+    unsigned threads; /* that it has, or is to start with */
     enum obstacle obstacle;
     double rank;
 };

@@ -20,6 +20,17 @@ static void add_part(struct work *work, const char *name, const char *value, boo
         add_pair(&work->data_key, name, value);
 }
 
+/* Each unpacks to many times its size, so with too many the decoder would refuse the job's copy in the journal. */
+static size_t count_parts(const Tm__Submit *submit)
+{
+    size_t parts = submit->n_options + submit->base.n_unknown_fields;
+    for (size_t i = 0; i < submit->n_options; i++)
+        parts += submit->options[i]->base.n_unknown_fields;
+    for (size_t i = 0; i < submit->n_inputs; i++)
+        parts += submit->inputs[i]->base.n_unknown_fields;
+    return parts;
+}
+
 static bool check_inputs(const Tm__Submit *submit, struct refusal *why)
 {
     if (submit->n_inputs > MAX_INPUTS)
@@ -56,6 +67,8 @@ bool work_read(const Tm__Submit *submit, struct work *work, struct refusal *why)
     *work = (struct work){0};
     if (tm__submit__get_packed_size(submit) > MAX_SUBMIT_BYTES)
         return REFUSED(why, BAD_INPUT, "a job's options and names may take at most %u bytes", MAX_SUBMIT_BYTES);
+    if (count_parts(submit) > MAX_PARTS)
+        return REFUSED(why, BAD_INPUT, "a job takes at most %u options", MAX_PARTS);
     if (submit->token && strlen(submit->token) > MAX_TOKEN)
         return REFUSED(why, BAD_INPUT, "a token may have at most %u bytes", MAX_TOKEN);
     if (!check_inputs(submit, why) || !read_options(submit, &options, why))
@@ -75,6 +88,7 @@ bool work_read(const Tm__Submit *submit, struct work *work, struct refusal *why)
     work->threads = tm_option_is_set(&options, TM_OPT_THREADS) ? tm_option_integer(&options, TM_OPT_THREADS) : 0;
     work->uses_device =
         tm_option_applies(&tm_option_table[TM_OPT_DEVICE], options.kind) && !tm_option_flag(&options, TM_OPT_DRY_RUN);
+    work->trains = tm_option_applies(&tm_option_table[TM_OPT_EPOCHS], options.kind);
     work->injects = tm_option_is_set(&options, TM_OPT_INJECT);
     return true;
 }

@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #define MAX_INPUTS 8u
+#define MAX_PARTS 256u /* of a submit: its options, and fields that this tmd does not know */
 #define MAX_TOKEN 64u
 #define MAX_SUBMIT_BYTES (192u << 10)
 
@@ -16,7 +17,7 @@ struct work {
     XXH128_hash_t data_key; /* of just those that shape the prepared set */
     struct tm_device_value want;
     unsigned threads; /* 0 unless the user chose */
-    bool uses_device;
+    bool uses_device, trains;
     bool injects;
 };
 

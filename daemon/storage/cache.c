@@ -1,4 +1,4 @@
-/* A set that is replaced stays, without its key, until the last job that planned with it has ended. */
+/* A set that is replaced stays until the last job that planned with it has ended. */
 #include "daemon/storage/cache.h"
 
 #include "daemon/memory.h"
@@ -19,7 +19,7 @@ static struct prepared *find(const struct cache *cache, const struct user *user,
 {
     struct prepared *set;
     TAILQ_FOREACH_REVERSE (set, &cache->sets, prepared_list, link)
-        if (set->user == user && XXH128_isEqual(set->key, key))
+        if (set->user == user && !set->replaced && XXH128_isEqual(set->key, key))
             break;
     return set;
 }
@@ -27,6 +27,15 @@ static struct prepared *find(const struct cache *cache, const struct user *user,
 bool cache_has(const struct cache *cache, const struct user *user, XXH128_hash_t key)
 {
     return find(cache, user, key) != NULL;
+}
+
+uint64_t cache_pinned_bytes(const struct cache *cache, const struct user *user)
+{
+    uint64_t bytes = 0;
+    const struct prepared *set;
+    TAILQ_FOREACH (set, &cache->sets, link)
+        bytes += set->user == user && set->pins > 0 ? set->size : 0;
+    return bytes;
 }
 
 struct prepared *cache_take(struct cache *cache, const struct user *user, XXH128_hash_t key)
@@ -44,10 +53,10 @@ void cache_trim(struct cache *cache, uint64_t target_bytes)
 {
     for (struct prepared *set = TAILQ_FIRST(&cache->sets), *next; set; set = next) {
         next = TAILQ_NEXT(set, link);
-        if (set->pins > 0 || (set->user && cache->bytes <= target_bytes))
+        if (set->pins > 0 || (!set->replaced && cache->bytes <= target_bytes))
             continue;
         scratch_discard(cache->spool, &(struct scratch){.serial = set->serial, .fd = -1});
-        cache->bytes -= set->size;
+        cache->bytes -= MAX(set->size, SMALLEST_BYTES);
         TAILQ_REMOVE(&cache->sets, set, link);
         free(set);
     }
@@ -58,11 +67,11 @@ struct prepared *cache_add(struct cache *cache, const struct user *user, XXH128_
 {
     struct prepared *replaced = find(cache, user, key);
     if (replaced)
-        replaced->user = NULL;
+        replaced->replaced = true;
     struct prepared *set = allocate(sizeof *set);
-    *set = (struct prepared){.user = user, .key = key, .serial = serial, .size = MAX(size, SMALLEST_BYTES), .pins = 1};
+    *set = (struct prepared){.user = user, .key = key, .serial = serial, .size = size, .pins = 1};
     TAILQ_INSERT_TAIL(&cache->sets, set, link);
-    cache->bytes += set->size;
+    cache->bytes += MAX(size, SMALLEST_BYTES);
     cache_trim(cache, cache->limit_bytes);
     return set;
 }

@@ -9,8 +9,9 @@
 
 struct prepared {
     TAILQ_ENTRY(prepared) link;
-    const struct user *user; /* NULL once a newer set has taken its key */
+    const struct user *user;
     XXH128_hash_t key;
+    bool replaced; /* by a newer set with the same key */
     uint64_t serial;
     uint64_t size;
     unsigned pins;
@@ -25,6 +26,9 @@ struct cache {
 void cache_init(struct cache *cache, struct spool *spool, uint64_t limit_bytes);
 
 bool cache_has(const struct cache *cache, const struct user *user, XXH128_hash_t key);
+
+/* What the user's unfinished jobs keep from being trimmed. */
+uint64_t cache_pinned_bytes(const struct cache *cache, const struct user *user);
 
 /* Both return a set that is pinned for the caller; cache_take returns NULL if there is none. */
 struct prepared *cache_take(struct cache *cache, const struct user *user, XXH128_hash_t key);

@@ -6,6 +6,8 @@
 #include <sys/param.h>
 
 #define REMOVALS_PER_PASS 256u
+#define EVENT_BYTES 64u        /* in the journal, roughly */
+#define BLOB_RECORD_BYTES 128u /* in memory, with its place in the index */
 
 static uint64_t time_ago(uint64_t milliseconds)
 {
@@ -13,34 +15,63 @@ static uint64_t time_ago(uint64_t milliseconds)
     return now - MIN(now, milliseconds);
 }
 
+/* Old jobs, old trials and old files may each keep this much, which leaves as much again for what is new. */
+static uint64_t kept_record_bytes(const struct config *config)
+{
+    return config->user_record_bytes / 4;
+}
+
 /* What ended jobs alone keep on disk. */
 static uint64_t kept_bytes(const struct job *job)
 {
-    return job->checkpoint_bytes + (job->output ? job->output->size / job->output->pins : 0);
+    return job->checkpoint_bytes + job->events * EVENT_BYTES +
+           (job->output ? job->output->size / job->output->pins : 0);
 }
 
-static void prune_user(struct service *service, struct user *user)
+static bool is_candidate(const struct service *service, const struct job *job, bool trials)
+{
+    return (job->parent != 0) == trials && job_is_removable(service, job);
+}
+
+/* Trials are counted apart, or one large search would push out all of its user's other results. */
+static void prune_jobs(struct service *service, struct user *user, bool trials, uint64_t young, uint64_t old)
 {
     const struct config *config = &service->config;
-    uint64_t young = time_ago(config->keep_at_least), old = MIN(young, time_ago(config->keep_time)), bytes = 0;
+    uint64_t count = 0, bytes = 0, record_bytes = 0;
     struct job *job;
-    TAILQ_FOREACH (job, &user->ended, link)
-        bytes += kept_bytes(job);
+    TAILQ_FOREACH (job, &user->ended, link) {
+        if (is_candidate(service, job, trials)) {
+            count++;
+            bytes += kept_bytes(job);
+            record_bytes += job->record_bytes;
+        }
+    }
 
     unsigned removals = 0;
     job = TAILQ_FIRST(&user->ended);
     while (job && job->finished_ms < young && removals < REMOVALS_PER_PASS &&
-           (job->finished_ms < old || user->ended_jobs > config->keep_jobs || bytes > config->keep_bytes)) {
+           (job->finished_ms < old || count > config->keep_jobs || bytes > config->keep_bytes ||
+            record_bytes > kept_record_bytes(config))) {
         struct job *next = TAILQ_NEXT(job, link);
-        if (job_is_removable(service, job)) {
+        if (is_candidate(service, job, trials)) {
+            count--;
             bytes -= MIN(bytes, kept_bytes(job));
+            record_bytes -= job->record_bytes;
             job_remove(service, job);
             removals++;
         }
         job = next;
     }
-    spool_trim(&service->spool, user, old, 0);
-    spool_trim(&service->spool, user, young, config->keep_bytes);
+}
+
+static void prune_user(struct service *service, struct user *user)
+{
+    const struct config *config = &service->config;
+    uint64_t young = time_ago(config->keep_at_least), old = MIN(young, time_ago(config->keep_time));
+    prune_jobs(service, user, true, young, old);
+    prune_jobs(service, user, false, young, old);
+    spool_trim(&service->spool, user, old, 0, 0);
+    spool_trim(&service->spool, user, young, config->keep_bytes, kept_record_bytes(config) / BLOB_RECORD_BYTES);
 }
 
 void prune(struct service *service)
@@ -57,11 +88,22 @@ bool prune_for_room(struct service *service, struct user *user, uint64_t bytes, 
 {
     uint64_t limit = service->config.user_spool_bytes;
     if (bytes <= limit)
-        spool_trim(&service->spool, user, time_ago(service->config.keep_at_least), limit - bytes);
+        spool_trim(&service->spool, user, time_ago(service->config.keep_at_least), limit - bytes, UINT64_MAX);
     if (bytes <= limit && user->spool_bytes <= limit - bytes)
         return true;
     return REFUSED(why, LIMIT,
                    "your spool holds %s and has no room for %s more within its limit of %s; "
                    "tmctl rm frees the outputs of finished jobs",
                    size_text(user->spool_bytes).text, bytes ? size_text(bytes).text : "any", size_text(limit).text);
+}
+
+bool prune_allows_record(const struct service *service, const struct user *user, struct refusal *why)
+{
+    uint64_t limit = service->config.user_record_bytes;
+    if (user->job_record_bytes + user->blob_count * BLOB_RECORD_BYTES < limit)
+        return true;
+    return REFUSED(why, LIMIT,
+                   "the records of your jobs and files have reached their limit of %s; "
+                   "tmctl rm frees those of finished jobs, and old ones are pruned",
+                   size_text(limit).text);
 }

@@ -10,4 +10,7 @@ void prune(struct service *service);
 /* Whether `bytes` more fit the user's quota, after removing unused files if that is what it takes. */
 bool prune_for_room(struct service *service, struct user *user, uint64_t bytes, struct refusal *why);
 
+/* Whether the user may add a job or a file. Each takes tmd's memory until it is pruned, however small it is. */
+bool prune_allows_record(const struct service *service, const struct user *user, struct refusal *why);
+
 #endif

@@ -19,7 +19,7 @@ struct entry {
 Tm__Event event_of(Tm__Event__Type type)
 {
     Tm__Event event = TM__EVENT__INIT;
-    event.type = type;
+    TM_SET(&event, type, type);
     return event;
 }
 

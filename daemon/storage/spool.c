@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,31 +59,58 @@ void scratch_discard(struct spool *spool, struct scratch *scratch)
     *scratch = (struct scratch){.fd = -1};
 }
 
+static int compare_handles(const void *left, const void *right)
+{
+    return strcmp(((const struct blob *)left)->handle.text, ((const struct blob *)right)->handle.text);
+}
+
+/* The caller puts it on the user's list. */
 static struct blob *add_blob(struct user *user, const char *handle, uint64_t size, uint64_t used_ms)
 {
     struct blob *blob = allocate(sizeof *blob);
     *blob = (struct blob){.user = user, .size = size, .used_ms = used_ms};
     memcpy(blob->handle.text, handle, TM_HANDLE_LENGTH);
-    struct blob *before = TAILQ_LAST(&user->blobs, blob_list);
-    while (before && before->used_ms > used_ms)
-        before = TAILQ_PREV(before, blob_list, link);
-    if (before)
-        TAILQ_INSERT_AFTER(&user->blobs, before, blob, link);
-    else
-        TAILQ_INSERT_HEAD(&user->blobs, blob, link);
+    must(tsearch(blob, &user->blob_index, compare_handles));
     user->spool_bytes += size;
+    user->blob_count++;
     return blob;
 }
 
-static void load_blob(void *users, uid_t uid, const char *handle, const struct stat *status)
+struct loading {
+    struct users *users;
+    struct blob **blobs;
+    size_t count, capacity;
+};
+
+static void load_blob(void *context, uid_t uid, const char *handle, const struct stat *status)
 {
+    struct loading *loading = context;
+    if (loading->count == loading->capacity) {
+        loading->capacity = 2 * loading->capacity + 64;
+        loading->blobs = must(reallocarray(loading->blobs, loading->capacity, sizeof(struct blob *)));
+    }
     uint64_t used_ms = (uint64_t)(status->st_atime > status->st_mtime ? status->st_atime : status->st_mtime) * 1000;
-    add_blob(user_for(users, uid), handle, (uint64_t)status->st_size, used_ms)->stored = true;
+    struct blob *blob = add_blob(user_for(loading->users, uid), handle, (uint64_t)status->st_size, used_ms);
+    blob->stored = true;
+    loading->blobs[loading->count++] = blob;
+}
+
+static int compare_uses(const void *left, const void *right)
+{
+    const struct blob *a = *(struct blob *const *)left, *b = *(struct blob *const *)right;
+    return (a->used_ms > b->used_ms) - (a->used_ms < b->used_ms);
 }
 
 int spool_load(struct users *users)
 {
-    return store_list_blobs(load_blob, users);
+    struct loading loading = {.users = users};
+    int status = store_list_blobs(load_blob, &loading);
+    if (loading.count > 0)
+        qsort(loading.blobs, loading.count, sizeof(struct blob *), compare_uses);
+    for (size_t i = 0; i < loading.count; i++)
+        TAILQ_INSERT_TAIL(&loading.blobs[i]->user->blobs, loading.blobs[i], link);
+    free(loading.blobs);
+    return status;
 }
 
 static void touch(struct blob *blob)
@@ -94,11 +122,12 @@ static void touch(struct blob *blob)
 
 static struct blob *find_entry(struct user *user, const char *handle)
 {
-    struct blob *blob;
-    TAILQ_FOREACH_REVERSE (blob, &user->blobs, blob_list, link)
-        if (strcmp(blob->handle.text, handle) == 0)
-            break;
-    return blob;
+    struct blob key;
+    if (!tm_handle_is_valid(handle))
+        return NULL;
+    memcpy(key.handle.text, handle, sizeof key.handle.text);
+    struct blob **found = tfind(&key, &user->blob_index, compare_handles);
+    return found ? *found : NULL;
 }
 
 struct blob *spool_peek(struct user *user, const char *handle)
@@ -134,14 +163,17 @@ void spool_drop(struct spool *spool, struct blob *blob)
     *path = store_blob_path(blob->user->uid, blob->handle.text);
     disk_in_order(spool->disk, remove_file, free_context, path);
     blob->user->spool_bytes -= blob->size;
+    blob->user->blob_count--;
+    tdelete(blob, &blob->user->blob_index, compare_handles);
     TAILQ_REMOVE(&blob->user->blobs, blob, link);
     free(blob);
 }
 
-void spool_trim(struct spool *spool, struct user *user, uint64_t before_ms, uint64_t target_bytes)
+void spool_trim(struct spool *spool, struct user *user, uint64_t before_ms, uint64_t target_bytes,
+                uint64_t target_count)
 {
     struct blob *blob = TAILQ_FIRST(&user->blobs);
-    while (blob && blob->used_ms < before_ms && user->spool_bytes > target_bytes) {
+    while (blob && blob->used_ms < before_ms && (user->spool_bytes > target_bytes || user->blob_count > target_count)) {
         struct blob *next = TAILQ_NEXT(blob, link);
         spool_drop(spool, blob);
         blob = next;
@@ -226,8 +258,10 @@ static void on_synced(void *context, int status)
         return;
     }
     adoption->blob = find_entry(adoption->user, adoption->handle.text);
-    if (!adoption->blob)
+    if (!adoption->blob) {
         adoption->blob = add_blob(adoption->user, adoption->handle.text, adoption->size, wall_clock_ms());
+        TAILQ_INSERT_TAIL(&adoption->user->blobs, adoption->blob, link);
+    }
     adoption->blob->pins++;
     disk_in_order(adoption->spool->disk, publish, on_published, adoption);
 }

@@ -55,8 +55,9 @@ void blob_unpin(struct blob *blob);
 /* Removes a blob unless it is pinned. */
 void spool_drop(struct spool *spool, struct blob *blob);
 
-/* Removes the user's unpinned blobs that were last used before `before_ms`, oldest first, down to `target_bytes`. */
-void spool_trim(struct spool *spool, struct user *user, uint64_t before_ms, uint64_t target_bytes);
+/* Removes the user's unpinned blobs that were last used before `before_ms`, oldest first, down to both targets. */
+void spool_trim(struct spool *spool, struct user *user, uint64_t before_ms, uint64_t target_bytes,
+                uint64_t target_count);
 
 /* `blob` is pinned for the caller, or NULL if `status` is negative. */
 typedef void adopted(void *context, struct blob *blob, int status);

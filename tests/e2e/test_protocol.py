@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 import relay
 import wire
 
@@ -16,6 +18,21 @@ def test_a_client_made_from_the_schema_gets_the_model_that_tmctl_gets(shared_tmd
     assert [event.epoch for event in client.events(job, "EPOCH")] == list(range(1, 21))
     shared_tmctl("train", *xor.train, *ARGUMENTS, "-o", "m.tm")
     assert model == (tmp_path / "m.tm").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "content"),
+    [
+        ("Event", "type", b"\x08\x63\x10\x01"),
+        ("Error", "code", b"\x08\x63\x12\x00"),
+        ("Job", "state", b"\x08\x01\x10\x63\x18\x01"),
+        ("Device", "health", b"\x0a\x00\x10\x63"),
+    ],
+    ids=range(4),
+)
+def test_an_enum_value_of_a_later_release_reads_as_unknown(kind, field, content):
+    message = wire.message_class(kind).FromString(content)
+    assert message.IsInitialized() and wire.name_of(message, field) == "UNKNOWN"
 
 
 def test_a_connection_cut_at_every_stage_doubles_nothing_and_misses_nothing(tmd, tmctl, xor, tmp_path):

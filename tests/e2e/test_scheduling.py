@@ -100,6 +100,30 @@ def test_brief_job_does_not_wait_behind_training(clauses):
         assert len(client.events(training, "YIELDED")) == (clauses == 1000)
 
 
+def test_brief_job_does_not_wait_for_training_jobs_to_prepare():
+    with Rig() as rig:
+        client = rig.connect()
+        training = [client.submit(target=name, skip_rows=0) for name in "abc"]
+        client.wait(client.submit("predict"))
+        assert not any(client.events(job, "PREPARED") for job in training)
+
+
+@needs_root
+def test_stream_of_small_jobs_does_not_starve_a_large_one():
+    with Rig(cards=[1000]) as rig:
+        alice, bob = rig.connect(ALICE), rig.connect(BOB)
+        small = [
+            alice.until(alice.submit(device="gpu", clauses=400), kind).job for kind in ("STARTED", "STARTED", "WAITING")
+        ]
+        large = bob.submit(device="gpu", clauses=900)
+        bob.until(large, "WAITING")
+        for job in small[:2]:
+            rig.order(job, "finish")
+            alice.wait(job)
+        wait_for(lambda: bob.events(large, "STARTED") or alice.events(small[2], "STARTED"))
+        assert not alice.events(small[2], "STARTED")
+
+
 def test_faults_without_progress_fail_the_job_and_spare_the_card():
     with Rig(cards=[1000]) as rig:
         client = rig.connect()

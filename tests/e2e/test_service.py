@@ -152,6 +152,30 @@ def test_finished_jobs_are_pruned_by_number_and_their_numbers_never_return():
         assert rig.start().connect().submit() == second.id + 1
 
 
+def test_trials_do_not_push_out_other_results():
+    with Rig(storage={"keep_jobs": 2, "keep_at_least": 0}) as rig:
+        client = rig.connect()
+        earlier = client.wait(client.submit("predict")).id
+        search = client.submit("tune", trials=2)
+        for trial in range(1, 5):
+            rig.order(search + trial, "finish")
+        client.wait(search)
+        wait_for(lambda: len(client.jobs()) <= 4)
+        assert [job.id for job in client.jobs()] == [earlier, search, search + 3, search + 4]
+
+
+def test_files_are_pruned_by_number_in_the_order_of_their_use():
+    rig = Rig(limits={"user_records": "64K"}, storage={"keep": "100000d"})
+    (rig.state_dir / "spool").mkdir(parents=True)
+    paths = [rig.state_dir / "spool" / f"{os.geteuid()}-{number * 77 % 300:032x}" for number in range(300)]
+    for used, path in enumerate(paths):
+        path.touch()
+        os.utime(path, (used, used))
+    with rig:
+        wait_for(lambda: len(os.listdir(rig.state_dir / "spool")) <= 128)
+        assert set((rig.state_dir / "spool").iterdir()) == set(paths[-128:])
+
+
 @pytest.mark.parametrize("rule", [{"keep": "0"}, {"keep_size": "0"}])
 def test_pruning_spares_what_is_in_use(rule):
     with Rig(storage={"keep_at_least": "1s"} | rule) as rig:
@@ -173,7 +197,7 @@ def test_full_disk_fails_that_upload_and_nothing_else():
         client.until(job, "STARTED")
         with refused("FAILED.*No space left"):
             client.upload(bytes(16 * CHUNK))
-        wait_for(lambda: not any(path.stat().st_size for path in inside(rig, "scratch").iterdir()))
+        wait_for(lambda: shutil.disk_usage(inside(rig, "scratch")).free > 1 << 20)
         assert client.upload(b"small")
 
         # Now something else fills it: jobs that cannot store their part fail with the cause, and the rest go on.

@@ -139,6 +139,36 @@ def test_each_limit_is_refused_by_name_and_for_that_user_alone():
         assert second.status() and rig.connect(BOB).status()
 
 
+@needs_root
+def test_finished_jobs_and_tiny_files_cannot_fill_the_daemons_memory():
+    with Rig(limits={"user_records": "16K"}) as rig:
+        alice, bob = rig.connect(ALICE), rig.connect(BOB)
+        job = alice.call(cancel={"job": alice.submit(target="x" * 20000)}).id
+        with refused("LIMIT.*limit of 16.0 KiB"):
+            alice.submit()
+        with refused("LIMIT.*limit of 16.0 KiB"):
+            for number in range(200):
+                bob.upload(b"%d" % number)
+        alice.call(remove={"job": job})
+        assert alice.submit()
+
+
+def test_job_cannot_write_more_than_a_spool(start_tmd, connect, xor):
+    tmctl = connect(start_tmd(config="[limits]\nuser_spool = 200K\n"))
+    result = tmctl("train", *xor.train, "--clauses", 20000, "--epochs", 1, "-o", "m.tm", status=1)
+    assert "File too large" in result.done["error"] and result.done["attempts"] == 1
+
+
+def test_queue_cannot_hold_more_prepared_data_than_a_spool():
+    with Rig(limits={"user_spool": "10K"}) as rig:
+        client = rig.connect()
+        first = client.submit(target="a", features=6000)
+        client.until(first, "PREPARED")
+        client.until(client.submit(target="a", features=6000), "PREPARED")
+        assert "prepared data" in client.wait(client.submit(target="b", features=6000), "FAILED").error.message
+        client.until(client.submit(target="c", features=1000), "PREPARED")
+
+
 def test_job_is_held_to_its_memory_and_its_time():
     with Rig(limits={"job_memory": "48M"}) as rig:
         client = rig.connect()
@@ -194,6 +224,17 @@ def test_bad_frame_gets_a_reason(quiet_rig, frame, refusal):
     client = quiet_rig.connect()
     client.socket.sendall(frame)
     with refused(refusal):
+        client.receive()
+
+
+@pytest.mark.parametrize("part", [b"\x12\x06\x0a\x01T\x12\x011", b"\x78\x00"], ids=["option", "unknown field"])
+def test_submit_of_countless_parts_is_refused(quiet_rig, part):
+    # The padding lets the request be decoded, though its submit alone would unpack to too much.
+    submit = message_class("Submit").FromString(b"\x0a\x05train" + part * 15000)
+    padding = b"\xf2\x07\x80\x80\x0c" + bytes(3 << 16)
+    client = quiet_rig.connect()
+    client.socket.sendall(framed(message_class("Request")(submit=submit).SerializeToString() + padding))
+    with refused("BAD_INPUT.*at most 256"):
         client.receive()
 
 

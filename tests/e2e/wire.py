@@ -73,6 +73,7 @@ def acting_as(uid, groups=()):
 class Client:
     def __init__(self, daemon, uid=None, groups=(), greet=True):
         self.socket = socket.socket(socket.AF_UNIX)
+        message_class("Request")  # loading it can take longer than tmd waits for a hello
         with acting_as(uid, groups):
             self.socket.connect(str(daemon.socket))
         self.socket.settimeout(harness.PATIENCE)

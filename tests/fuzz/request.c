@@ -8,7 +8,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
-/* tmd copies a submit by packing it, and relies on the copy to be accepted and to mean the same. */
+/* tmd journals a submit by packing it, and relies on the copy to be accepted and to mean the same. */
 static void check_submit(const Tm__Submit *submit)
 {
     struct work work, again;

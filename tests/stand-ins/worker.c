@@ -11,6 +11,8 @@
  *     garbage      send what is not a report
  *     connect      greet $TM_STAND_IN_SOCKET as a client, and write its answer to standard error
  *
+ * Its prepared set has --features bytes, and with --skip-rows 0 it prepares for ever.
+ *
  * A predict job is brief and finishes by itself. A tune job has two rounds of --trials children. The self-test fails
  * while a file is named after the card's UUID.
  */
@@ -92,6 +94,10 @@ static void prepare(const Tm__Task *task, const struct tm_descriptors *files)
 {
     Tm__Plan plan = TM__PLAN__INIT;
     bool cached = find_file(task, files, TM__FILE__USE__PREPARED) >= 0;
+    if (option(task, "skip-rows") == 0)
+        pause();
+    if (!cached && ftruncate(find_file(task, files, TM__FILE__USE__PREPARED_SPARE), option(task, "features")) < 0)
+        abort();
     plan.device_bytes = plan.host_bytes = option(task, "clauses") << 20;
     plan.json = cached ? "{\"cached\":true}" : "{\"cached\":false}";
     TM_SET(&plan, wrote_prepared, !cached);

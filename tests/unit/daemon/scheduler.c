@@ -51,6 +51,7 @@ static uint64_t add_running(struct box *box, uint32_t user, struct need need, in
     claim->running = true;
     claim->device = device;
     claim->seconds = seconds;
+    claim->threads = need.threads;
     box->offers[device].room_bytes -= need.gpu_bytes;
     box->offers[device].reserved_bytes += need.gpu_bytes;
     box->offers[device].used_slots += device == HOST ? need.threads : 1;
@@ -129,6 +130,53 @@ static void small_jobs_do_not_starve_a_large_one(void **state)
     box.claims[running].seconds = SLICE;
     assert_int_equal(verdict(&box, small).decision, START);
     assert_int_equal(verdict(&box, running).decision, KEEP);
+}
+
+static void memory_on_its_way_back_is_kept_for_the_job_that_waits(void **state)
+{
+    (void)state;
+    struct box box;
+    make_box(&box, 1);
+    box.usage[ALICE] = 100;
+    uint64_t running = add_running(&box, ALICE, wanting(TM_WANT_GPU, 10), 1, SLICE);
+    uint64_t small = add_waiting(&box, ALICE, wanting(TM_WANT_GPU, 10));
+    uint64_t large = add_waiting(&box, BOB, wanting(TM_WANT_GPU, 90));
+    box.offers[1].room_bytes -= box.offers[1].returning_bytes = 30;
+    assert_int_equal(verdict(&box, small).obstacle, OBSTACLE_TURN);
+    assert_int_equal(verdict(&box, running).decision, KEEP);
+    box.needs[large].gpu_bytes = 91;
+    assert_int_equal(verdict(&box, running).decision, YIELD);
+}
+
+static void no_one_makes_way_for_a_job_that_its_own_user_blocks(void **state)
+{
+    (void)state;
+    for (int short_of_cores = 0; short_of_cores <= 1; short_of_cores++) {
+        struct box box;
+        make_box(&box, 0);
+        box.usage[BOB] = 500;
+        struct need small = wanting(TM_WANT_CPU, 10), whole = wanting(TM_WANT_CPU, short_of_cores ? 10 : 100);
+        small.threads = 1;
+        whole.exact_threads = short_of_cores;
+        add_running(&box, ALICE, small, HOST, SLICE);
+        uint64_t blocked = add_waiting(&box, ALICE, whole);
+        uint64_t running = add_running(&box, BOB, small, HOST, SLICE), waiting = add_waiting(&box, BOB, small);
+        assert_int_equal(verdict(&box, blocked).obstacle, short_of_cores ? OBSTACLE_SLOTS : OBSTACLE_MEMORY);
+        assert_int_equal(verdict(&box, running).decision, KEEP);
+        assert_int_equal(verdict(&box, waiting).decision, START);
+    }
+}
+
+static void auto_gets_its_turn_on_a_card_that_another_user_fills(void **state)
+{
+    (void)state;
+    struct box box;
+    make_box(&box, 1);
+    box.usage[ALICE] = 100;
+    uint64_t running = add_running(&box, ALICE, wanting(TM_WANT_GPU, 80), 1, SLICE);
+    uint64_t waiting = add_waiting(&box, BOB, wanting(TM_WANT_AUTO, 30));
+    assert_int_equal(verdict(&box, waiting).obstacle, OBSTACLE_MEMORY);
+    assert_int_equal(verdict(&box, running).decision, YIELD);
 }
 
 static void cores_are_shared_out(void **state)
@@ -239,6 +287,9 @@ int main(void)
         cmocka_unit_test(job_yields_after_its_slice_to_a_lighter_user),
         cmocka_unit_test(first_slice_to_end_on_any_card_is_taken),
         cmocka_unit_test(small_jobs_do_not_starve_a_large_one),
+        cmocka_unit_test(memory_on_its_way_back_is_kept_for_the_job_that_waits),
+        cmocka_unit_test(no_one_makes_way_for_a_job_that_its_own_user_blocks),
+        cmocka_unit_test(auto_gets_its_turn_on_a_card_that_another_user_fills),
         cmocka_unit_test(cores_are_shared_out),
         cmocka_unit_test(auto_waits_for_a_busy_card_but_not_for_a_lost_one),
         cmocka_unit_test(nothing_is_ever_promised_twice),
