@@ -20,8 +20,11 @@ static void add_spelling(struct tm_category *category, const char *spelling, uin
     category->count += count;
     if (!category->spelling || count > category->spelling_count ||
         (count == category->spelling_count && strcmp(spelling, category->spelling) < 0)) {
+        category->other_spelling = category->spelling;
         category->spelling = spelling;
         category->spelling_count = count;
+    } else {
+        category->other_spelling = spelling;
     }
 }
 

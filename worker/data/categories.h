@@ -8,7 +8,8 @@
 
 struct tm_category {
     const char *key;
-    const char *spelling; /* the most common */
+    const char *spelling;       /* the most common */
+    const char *other_spelling; /* or NULL */
     uint32_t count, spelling_count;
     bool numeric;
     double number;

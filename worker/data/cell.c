@@ -30,6 +30,17 @@ bool tm_cell_is_missing(struct tm_cell cell)
     return false;
 }
 
+bool tm_cell_is_placeholder(struct tm_cell cell)
+{
+    static const char spellings[][5] = {"-", "--", "–", "—", ".", "..", "none"};
+    if (!cell.text || cell.length > 4 || is_digit(cell.text[0]))
+        return false;
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
+        if (strcasecmp(cell.text, spellings[i]) == 0)
+            return true;
+    return false;
+}
+
 /* Both operands are exact, so the quotient is rounded once, as strtod would round it. */
 static bool read_plain(struct tm_cell cell, char point, double *number)
 {

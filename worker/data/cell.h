@@ -17,6 +17,9 @@ enum { TM_NUMBER_TEXT_BYTES = 32 };
 /* Empty, or NA, N/A, NaN, null, ? and the like. */
 bool tm_cell_is_missing(struct tm_cell cell);
 
+/* A dash, dots or None: missing among numbers or dates, but a value like any other among words. */
+bool tm_cell_is_placeholder(struct tm_cell cell);
+
 /*
  * Reads numbers as people write them: 1e-3, 1,234.5 (or 1.234,5 with `decimal_comma`), 1 234, (12), 12-, $12, 12%.
  * "inf" and overflow give an infinity, for the caller to refuse; nothing gives NaN.
@@ -30,7 +33,8 @@ enum tm_date_reading { TM_NOT_A_DATE, TM_DATE, TM_AMBIGUOUS_DATE };
 
 /*
  * Reads 2024-01-31, 31.01.2024, 31/01/2024, 1/31/24, 31 Jan 2024 or Jan 31, 2024, perhaps with a time, as seconds since
- * 1970. Times are taken as written, whatever their zone. Only without an `order` can a date be ambiguous.
+ * 1970. A month alone (2024-01, Jan 2024) is its first day, and a time alone falls on 1 January 1970. Times are taken
+ * as written, whatever their zone. Only without an `order` can a date be ambiguous.
  */
 enum tm_date_reading tm_cell_date(struct tm_cell cell, enum tm_date_order order, double *seconds);
 

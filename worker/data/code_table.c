@@ -169,6 +169,8 @@ static bool encode_cell(const struct tm_coder *coder, uint32_t number, struct tm
         return encode_missing(coder, number, cell, words);
     if (column->kind == TM_COLUMN_CATEGORY || column->kind == TM_COLUMN_TEXT)
         return encode_words(coder, number, cell, words);
+    if (column->kind != TM_COLUMN_BIT && tm_cell_is_placeholder(cell))
+        return encode_missing(coder, number, cell, words);
     if (!(column->kind == TM_COLUMN_DATE ? read_date(coder, number, cell, &value)
                                          : tm_reader_number(coder->dataset->examples, cell, source, &value)))
         return false;
@@ -253,7 +255,7 @@ static bool finish_table(struct tm_coder *coder)
         const enum tm_column_kind kind = coder->encoder->columns[i].kind;
         if (!table->lookups[i])
             continue;
-        warn(coder, i, &table->lookups[i]->unseen, "is a category unseen in training, and matches none");
+        warn(coder, i, &table->lookups[i]->unseen, "is a category unseen (or rare) in training, and matches none");
         warn(coder, i, &table->lookups[i]->missing,
              kind == TM_COLUMN_NUMBER || kind == TM_COLUMN_DATE
                  ? "is a missing value, and training had none, so the median stands in"

@@ -74,14 +74,14 @@ static bool find_columns(struct tm_reader *file, const char *option, const char 
     return ok;
 }
 
-uint32_t *tm_dataset_columns(struct tm_dataset *dataset, const char *option, const char *list, uint32_t *count)
+uint32_t *tm_list_columns(struct tm_reader *file, const char *option, const char *list, uint32_t *count)
 {
     struct tm_names wanted = {0};
     uint32_t *columns = tm_names_parse(&wanted, list) ? calloc(tm_names_count(&wanted) + 1, sizeof *columns) : NULL;
     *count = 0;
     if (!columns) {
-        tm_data_no_memory(dataset->error);
-    } else if (tm_names_count(&wanted) > 0 && !find_columns(dataset->examples, option, list, &wanted, columns, count)) {
+        tm_data_no_memory(file->reading.error);
+    } else if (tm_names_count(&wanted) > 0 && !find_columns(file, option, list, &wanted, columns, count)) {
         free(columns);
         columns = NULL;
     }
@@ -99,17 +99,34 @@ static bool set_targets(struct tm_dataset *dataset, uint32_t first, uint32_t cou
     return true;
 }
 
+static bool find_named_targets(struct tm_dataset *dataset)
+{
+    dataset->target_columns = tm_list_columns(tm_dataset_target_reader(dataset), "--target", dataset->options->target,
+                                              &dataset->target_count);
+    return dataset->target_columns &&
+           (dataset->target_count > 0 || tm_data_refuse(dataset->error, "--target names no column."));
+}
+
+/* Every column of a file of labels is a target, but for the index that pandas writes, unless --target chooses. */
+static bool find_label_targets(struct tm_dataset *dataset, bool training)
+{
+    const struct tm_reader *labels = dataset->labels;
+    if (tm_is_set(dataset->options->target) && (training || (labels->header && labels->columns > 1)))
+        return find_named_targets(dataset);
+    const bool indexed =
+        labels->header && labels->columns > 1 && strcmp(tm_names_at(&labels->names, 0), TM_UNNAMED "1") == 0;
+    return set_targets(dataset, indexed, labels->columns - indexed);
+}
+
 static bool find_training_targets(struct tm_dataset *dataset)
 {
     struct tm_reader *examples = dataset->examples;
-    if (tm_is_set(dataset->options->target)) {
-        dataset->target_columns =
-            tm_dataset_columns(dataset, "--target", dataset->options->target, &dataset->target_count);
-        return dataset->target_columns &&
-               (dataset->target_count > 0 || tm_data_refuse(dataset->error, "--target names no column."));
-    }
+    if (tm_is_set(dataset->options->target))
+        return find_named_targets(dataset);
     if (examples->form == TM_FORM_ARRAY)
         return tm_reader_refuse(examples, 0, TM_NONE, "it holds no labels. Name their file with --labels.");
+    if (tm_is_set(dataset->options->task) && strcmp(dataset->options->task, "multilabel") == 0)
+        return tm_data_refuse(dataset->error, "--task multilabel needs the labels' columns, as in --target a,b,c.");
     if (!set_targets(dataset, examples->columns - 1, 1))
         return false;
     if (examples->header)
@@ -128,13 +145,12 @@ bool tm_dataset_open(struct tm_dataset *dataset, struct tm_input examples, struc
     if (wanted == TM_TARGETS_IGNORED)
         return true;
     const bool named = tm_is_set(reading->options->target), sparse = dataset->examples->form == TM_FORM_SPARSE;
-    if (named && !reading->encoder && (labels.name || sparse))
-        return tm_data_refuse(dataset->error, "--target has no meaning with %s, which holds the labels.",
-                              labels.name ? "--labels" : "a LIBSVM file");
+    if (named && !reading->encoder && sparse && !labels.name)
+        return tm_data_refuse(dataset->error, "--target has no meaning with a LIBSVM file, which holds the labels.");
     if (!labels.name && !named && dataset->examples->source.npz && tm_npz_has_labels(dataset->examples->source.npz))
         labels = examples;
     if (labels.name)
-        return open_labels(dataset, labels, *reading) && set_targets(dataset, 0, dataset->labels->columns);
+        return open_labels(dataset, labels, *reading) && find_label_targets(dataset, !reading->encoder);
     if (sparse)
         return set_targets(dataset, TM_NONE, 1);
     return reading->encoder || find_training_targets(dataset);

@@ -26,8 +26,8 @@ void tm_dataset_close(struct tm_dataset *dataset);
 /* Finds the encoder's columns, and its targets if they are wanted, by name or else by position. */
 bool tm_dataset_match(struct tm_dataset *dataset, const struct tm_encoder *encoder, enum tm_test_targets wanted);
 
-/* The columns of the examples that an option lists, as an array for the caller to free. NULL on failure. */
-uint32_t *tm_dataset_columns(struct tm_dataset *dataset, const char *option, const char *list, uint32_t *count);
+/* The columns of a file that an option lists, as an array for the caller to free. NULL on failure. */
+uint32_t *tm_list_columns(struct tm_reader *file, const char *option, const char *list, uint32_t *count);
 
 /* Calls `visit` on each row, from the first. With `targets_only`, the examples may be left unread. */
 bool tm_dataset_each(struct tm_dataset *dataset, bool targets_only, bool (*visit)(struct tm_dataset *, void *),

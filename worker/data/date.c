@@ -38,21 +38,33 @@ static bool read_digits(const char **at, struct field *field)
     return field->digits > 0 && field->digits <= 4;
 }
 
+/* Passes one of `names`, or three or more of its first letters, and returns its place from 1; or else 0. */
+static int read_name(const char **at, const char *const *names, int count)
+{
+    size_t letters = 0;
+    while (((*at)[letters] | 0x20) >= 'a' && ((*at)[letters] | 0x20) <= 'z')
+        letters++;
+    for (int i = 0; letters >= 3 && i < count; i++) {
+        if ((**at | 0x20) == names[i][0] && strncasecmp(*at, names[i], letters) == 0) {
+            *at += letters;
+            return i + 1;
+        }
+    }
+    return 0;
+}
+
+static const char *after_weekday(const char *at)
+{
+    static const char *const days[] = {"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"};
+    return read_name(&at, days, 7) ? at + strspn(at, ", ") : at;
+}
+
 static bool read_field(const char **at, struct field *field)
 {
     static const char *const months[] = {"january", "february", "march",     "april",   "may",      "june",
                                          "july",    "august",   "september", "october", "november", "december"};
-    size_t letters = 0;
-    while (((*at)[letters] | 0x20) >= 'a' && ((*at)[letters] | 0x20) <= 'z')
-        letters++;
-    for (int month = 0; letters >= 3 && month < 12; month++) {
-        if ((**at | 0x20) == months[month][0] && strncasecmp(*at, months[month], letters) == 0) {
-            *field = (struct field){.value = month + 1};
-            *at += letters;
-            return true;
-        }
-    }
-    return read_digits(at, field);
+    *field = (struct field){.value = read_name(at, months, 12)};
+    return field->value || read_digits(at, field);
 }
 
 /* Nothing, or "T13:05", " 1:05:09.25 PM", " 13:05:09+01:00" and the like, to the end of the text. */
@@ -72,9 +84,11 @@ static bool read_time(const char *at, int *seconds)
     if (*at == '.')
         at += 1 + strspn(at + 1, "0123456789");
     at += *at == ' ';
-    if (strcasecmp(at, "am") == 0 || strcasecmp(at, "pm") == 0)
+    if (strncasecmp(at, "am", 2) == 0 || strncasecmp(at, "pm", 2) == 0) {
         parts[0] = parts[0] % 12 + ((*at | 0x20) == 'p' ? 12 : 0);
-    else if (at[strspn(at, "ZUTCGM+-:0123456789")])
+        at += 2;
+    }
+    if (at[strspn(at, "ABCDEFGHIJKLMNOPQRSTUVWXYZ +-:0123456789")])
         return false;
     *seconds = parts[0] * 3600 + parts[1] * 60 + parts[2];
     return count >= 2 && parts[0] < 24 && parts[1] < 60 && parts[2] <= 60;
@@ -97,15 +111,49 @@ static bool read_fields(const char **at, struct field fields[3], char *separator
     return true;
 }
 
+static double seconds_at(int year, int month, int day)
+{
+    return (double)(days_before(year, month) + day - 1 - DAYS_BEFORE_1970) * DAY;
+}
+
+/* 2024-01, 01/2024 or Jan 2024. Only years near our own count: 4711-01 is a code. */
+static bool read_month(const char *at, double *seconds)
+{
+    struct field first, second;
+    if (!read_field(&at, &first) || strspn(at, "-/ ") != 1)
+        return false;
+    at++;
+    if (!read_field(&at, &second) || *at)
+        return false;
+    const struct field year = first.digits == 4 ? first : second, month = first.digits == 4 ? second : first;
+    if (year.value < 1900 || year.value > 2099 || month.digits % 2 || !is_day(year.value, month.value, 1))
+        return false;
+    *seconds = seconds_at(year.value, month.value, 1);
+    return true;
+}
+
+/* 9:05 or 13:05:09, but not a score such as 2:1. */
+static bool read_time_alone(struct tm_cell cell, double *seconds)
+{
+    const size_t hour_digits = strspn(cell.text, "0123456789");
+    int time;
+    if (cell.text[hour_digits] != ':' || strspn(cell.text + hour_digits + 1, "0123456789") != 2 ||
+        !read_time(cell.text, &time))
+        return false;
+    *seconds = time;
+    return true;
+}
+
 enum tm_date_reading tm_cell_date(struct tm_cell cell, enum tm_date_order order, double *seconds)
 {
     struct field fields[3];
     char separator = 0;
     int time;
-    const char *at = cell.text;
-    if (!at || cell.length < 6 || cell.length > MAX_DATE_BYTES || !read_fields(&at, fields, &separator) ||
-        !read_time(at, &time) || !fields[2].digits)
+    if (!cell.text || cell.length < 4 || cell.length > MAX_DATE_BYTES)
         return TM_NOT_A_DATE;
+    const char *at = after_weekday(cell.text);
+    if (!read_fields(&at, fields, &separator) || !read_time(at, &time) || !fields[2].digits)
+        return read_month(cell.text, seconds) || read_time_alone(cell, seconds) ? TM_DATE : TM_NOT_A_DATE;
 
     int year = fields[2].value, month = fields[1].value, day = fields[0].value;
     bool ambiguous = false;
@@ -114,8 +162,9 @@ enum tm_date_reading tm_cell_date(struct tm_cell cell, enum tm_date_order order,
         day = fields[2].value;
     } else {
         const bool named = !fields[0].digits || !fields[1].digits;
-        /* 1.2.10 is a version and 10-11-12 could be anything, so a short year needs slashes or a month's name. */
-        if (fields[2].digits == 2 && (named || separator == '/'))
+        /* 1.2.10 is a version and 10-11-12 could be anything, so a short year needs more to go by. */
+        const bool padded = separator == '.' && fields[0].digits == 2 && fields[1].digits == 2;
+        if (fields[2].digits == 2 && (named || separator == '/' || padded))
             year += year < CENTURY_PIVOT ? 2000 : 1900;
         else if (fields[2].digits != 4)
             return TM_NOT_A_DATE;
@@ -128,7 +177,7 @@ enum tm_date_reading tm_cell_date(struct tm_cell cell, enum tm_date_order order,
     }
     if (!is_day(year, month, day))
         return TM_NOT_A_DATE;
-    *seconds = (double)(days_before(year, month) + day - 1 - DAYS_BEFORE_1970) * DAY + time;
+    *seconds = seconds_at(year, month, day) + time;
     return ambiguous ? TM_AMBIGUOUS_DATE : TM_DATE;
 }
 

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { PREAMBLE_ROWS = 30, BODY_ROWS = 200 };
+enum { PREAMBLE_ROWS = 30, BODY_ROWS = 200, ROWS_TO_JUDGE = 20 };
 
 /* Names that are numbers are left out: they may be positions, and would match data. */
 static bool add_expected(struct tm_names *expected, const char *name)
@@ -75,27 +75,42 @@ static void find_landmarks(struct tm_splitter *row, struct tm_names *expected, u
     }
 }
 
-enum content { EMPTY, WORD, VALUE };
+enum content { EMPTY, WORD, DATE, NUMBER };
 
 static enum content content_of(struct tm_cell cell)
 {
     double seconds;
-    if (tm_cell_is_missing(cell))
+    if (tm_cell_is_missing(cell) || tm_cell_is_placeholder(cell))
         return EMPTY;
-    return tm_dialect_is_number(cell) || tm_cell_date(cell, TM_ORDER_UNKNOWN, &seconds) ? VALUE : WORD;
+    if (tm_dialect_is_number(cell))
+        return NUMBER;
+    return tm_cell_date(cell, TM_ORDER_UNKNOWN, &seconds) ? DATE : WORD;
 }
 
 /* A cell of the first row against the cells below it. */
 struct comparison {
     char *top;
     enum content content;
-    uint32_t below[VALUE + 1];
+    uint32_t below[NUMBER + 1];
     bool recurs, blank, fractions;
+    bool copied; /* the whole first row comes again, as a row of data may, or the header of a file joined on */
 };
+
+static bool is_copy(const struct tm_splitter *row, const struct comparison *columns, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (i == row->count || strcmp(columns[i].top, row->cells[i].text) != 0)
+            return false;
+    return count > 1;
+}
 
 static void compare_body(struct tm_splitter *row, struct comparison *columns, uint32_t count)
 {
     for (uint32_t left = BODY_ROWS; tm_dialect_sample(row, &left);) {
+        if (is_copy(row, columns, count)) {
+            columns->copied = true;
+            continue;
+        }
         for (uint32_t i = 0; i < count && i < row->count; i++) {
             columns[i].below[content_of(row->cells[i])]++;
             columns[i].recurs |= columns[i].content == WORD && strcmp(columns[i].top, row->cells[i].text) == 0;
@@ -105,30 +120,41 @@ static void compare_body(struct tm_splitter *row, struct comparison *columns, ui
     }
 }
 
-/* pandas names columns 0, 1, 2 and so on. That is no row of data if it has a new word, or stands above fractions. */
+/*
+ * pandas names columns 0, 1, 2 and so on, and people name them by years. That is no row of data if it has a new word or
+ * stands above fractions, or if its first cell is blank above the index that pandas writes.
+ */
 static bool is_numbering(const struct comparison *columns, uint32_t count)
 {
-    uint32_t next = 0;
+    uint32_t start = 0, next = 0;
     bool unlike_data = false;
     for (const struct comparison *column = columns; column < columns + count; column++) {
+        if (column->content != NUMBER) {
+            unlike_data |= column->content == WORD && !column->recurs && column->below[WORD] > ROWS_TO_JUDGE;
+            continue;
+        }
+        const unsigned long year = strtoul(column->top, NULL, 10);
+        if (next == 0 && year >= 1900 && year < 2100)
+            start = next = (uint32_t)year;
         char number[16];
-        snprintf(number, sizeof number, "%" PRIu32, next);
-        if (column->content == VALUE && strcmp(column->top, number) != 0)
+        snprintf(number, sizeof number, "%" PRIu32, next++);
+        if (strcmp(column->top, number) != 0)
             return false;
-        next += column->content == VALUE;
-        unlike_data |= column->content == VALUE
-                           ? column->fractions
-                           : column->content == WORD && !column->recurs && column->below[WORD] > 20;
+        unlike_data |= column->fractions;
     }
-    return next >= 3 && unlike_data;
+    const bool indexed =
+        !*columns->top && !columns->fractions && !columns->below[EMPTY] && columns->below[NUMBER] > ROWS_TO_JUDGE;
+    return (next - start >= 3 && unlike_data) || (next > 0 && indexed);
 }
 
 static void judge_header(struct tm_reader *reader, const struct comparison *columns, uint32_t count)
 {
     bool like_names = is_numbering(columns, count), like_data = false;
     for (const struct comparison *column = columns; column < columns + count; column++) {
-        like_names |= column->content == WORD && !column->recurs && column->below[VALUE] > column->below[WORD];
-        like_data |= column->content == VALUE || column->recurs;
+        const uint32_t *below = column->below;
+        like_names |= column->content == WORD && !column->recurs && below[NUMBER] + below[DATE] > below[WORD];
+        like_names |= column->content == DATE && below[NUMBER] > below[DATE];
+        like_data |= column->content >= DATE || column->recurs || column->copied;
     }
     const struct tm_encoder *encoder = reader->reading.role.labels ? NULL : reader->reading.encoder;
     reader->header_guessed = !like_names && !like_data && !(encoder && !encoder->named);

@@ -63,8 +63,9 @@ static bool is_plausible(const struct tm_reader *reader, char separator, const s
         return false;
     if (separator != ' ')
         return trial->agreeing * 2 > trial->rows || trial->first_width > 1;
-    return trial->numeric || (!reader->reading.role.labels && trial->first_width == trial->width &&
-                              trial->agreeing * 10 >= trial->rows * 9);
+    const bool header_fits =
+        trial->first_width == trial->width || (trial->first_width + 1 == trial->width && trial->width > 2);
+    return trial->numeric || (!reader->reading.role.labels && header_fits && trial->agreeing * 10 >= trial->rows * 9);
 }
 
 static bool parse_separator(const char *option, char *separator, struct tm_data_error *error)

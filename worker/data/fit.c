@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { DEFAULT_IMAGE_LEVELS = 3 };
+enum { DEFAULT_IMAGE_LEVELS = 3, DEFAULT_QUANTILES = 7, SAMPLED_VALUES = 65535, MOST_COLOURS = 4 };
 
 static bool parse_argument(const char *text, const char *prefix, double *number)
 {
@@ -39,10 +39,11 @@ static bool parse_method(const char *text, struct tm_method *method, struct tm_d
 
 struct range {
     double low, high;
-    bool between;     /* some value is neither */
-    bool beyond_bits; /* in any row, held out or not */
-    bool bits_only;   /* nothing else is asked, so the pass may stop at the first value that is no bit */
-    bool *skipped;    /* [columns] */
+    bool between;            /* some value is neither */
+    bool beyond_bits;        /* in any row, held out or not */
+    bool bits_only;          /* nothing else is asked, so the pass may stop at the first value that is no bit */
+    bool *skipped;           /* [columns] */
+    struct tm_sample sample; /* of training values, except those that come as bytes */
 };
 
 static void widen(struct range *range, double value)
@@ -89,8 +90,11 @@ static bool measure_row(struct tm_dataset *dataset, void *context)
             if (!tm_reader_number(reader, tm_record_cell(record, i), i, &value))
                 return false;
             range->beyond_bits |= value != 0 && value != 1;
-            if (!dataset->held_out)
-                widen(range, value);
+            if (dataset->held_out)
+                continue;
+            widen(range, value);
+            if (!range->bits_only && !tm_sample_add(&range->sample, value, SAMPLED_VALUES))
+                return tm_data_no_memory(dataset->error);
         }
     }
     return !(range->bits_only && range->beyond_bits);
@@ -122,6 +126,34 @@ static bool set_thresholds(struct tm_grid *grid, uint32_t levels, double low, do
     return isfinite(grid->thresholds[levels - 1]) || tm_data_refuse(error, "The values' range overflows.");
 }
 
+static bool set_quantiles(struct tm_grid *grid, uint32_t levels, struct tm_sample *sample, struct tm_data_error *error)
+{
+    grid->method = TM_GRID_THRESHOLDS;
+    grid->thresholds = calloc(levels, sizeof *grid->thresholds);
+    if (!grid->thresholds)
+        return tm_data_no_memory(error);
+    tm_sample_sort(sample);
+    grid->levels = tm_sample_thresholds(sample, levels, grid->thresholds);
+    return true;
+}
+
+/* Pixels fill their range. Other measurements have tails, and even steps would spend the thresholds on those. */
+static bool fit_range(struct tm_grid *grid, struct tm_dataset *dataset, const struct tm_method *method,
+                      struct range *range)
+{
+    if (!(range->low < range->high))
+        return tm_reader_refuse(dataset->examples, 0, TM_NONE,
+                                "all values are the same, so there is nothing to learn.");
+    if (method->kind == TM_METHOD_AUTO && !range->beyond_bits)
+        return true;
+    grid->high = range->high;
+    const bool pixels = range->low >= 0 && range->high <= (range->sample.fractional ? 1 : UINT8_MAX);
+    if (range->between && !pixels)
+        return set_quantiles(grid, method->levels ? method->levels : DEFAULT_QUANTILES, &range->sample, dataset->error);
+    const uint32_t levels = method->levels ? method->levels : range->between ? DEFAULT_IMAGE_LEVELS : 1;
+    return set_thresholds(grid, levels, range->low, range->high, dataset->error);
+}
+
 static bool fit_method(struct tm_grid *grid, struct tm_dataset *dataset, const struct tm_method *method)
 {
     grid->levels = 1;
@@ -132,16 +164,9 @@ static bool fit_method(struct tm_grid *grid, struct tm_dataset *dataset, const s
         return true;
 
     struct range range;
-    if (!measure_range(dataset, false, &range))
-        return false;
-    if (!(range.low < range.high))
-        return tm_reader_refuse(dataset->examples, 0, TM_NONE,
-                                "all values are the same, so there is nothing to learn.");
-    if (method->kind == TM_METHOD_AUTO && !range.beyond_bits)
-        return true;
-    grid->high = range.high;
-    const uint32_t levels = method->levels ? method->levels : range.between ? DEFAULT_IMAGE_LEVELS : 1;
-    return set_thresholds(grid, levels, range.low, range.high, dataset->error);
+    const bool ok = measure_range(dataset, false, &range) && fit_range(grid, dataset, method, &range);
+    tm_buffer_free(&range.sample.values);
+    return ok;
 }
 
 static bool fit_shape(struct tm_encoder *encoder, const struct tm_dataset *dataset)
@@ -155,6 +180,11 @@ static bool fit_shape(struct tm_encoder *encoder, const struct tm_dataset *datas
     encoder->width = shape[0] ? shape[1] : file->height ? file->width : values;
     encoder->grid.channels = shape[0] ? shape[2] : file->channels;
     encoder->grid.channels += encoder->grid.channels == 0;
+    if (!shape[0] && encoder->height <= MOST_COLOURS && file->channels > MOST_COLOURS && file->channels == file->width)
+        tm_data_warn(dataset->warnings,
+                     "%s: it is read as N x H x W x C, with %" PRIu32 " channels. If the channels come first, as in "
+                     "PyTorch, move them last.",
+                     file->source.input.name, file->channels);
     return (double)encoder->height * encoder->width * encoder->grid.channels == values ||
            tm_reader_refuse(file, 0, TM_NONE,
                             "an example has %" PRIu32 " values, which is not the --shape %" PRIu32 "x%" PRIu32
@@ -184,7 +214,7 @@ static bool fit_layout(struct tm_encoder *encoder, struct tm_dataset *dataset, s
     const struct tm_reader *file = dataset->examples;
     const bool by_column = tm_is_set(options->ignore) || tm_is_set(options->categorical) || tm_is_set(options->text);
     if (file->height || options->shape[0]) {
-        if (by_column || (file->height && tm_is_set(options->target)))
+        if (by_column || (file->height && tm_dataset_has_target_columns(dataset)))
             return tm_reader_refuse(file, 0, TM_NONE,
                                     "it holds images, which have no columns for --target, --ignore, --categorical or "
                                     "--text.");

@@ -103,7 +103,8 @@ static bool add_categories(struct tm_fitting *fitting, uint32_t column)
     const uint32_t least = ok && profile->request == TM_AS_CATEGORY && categories.count <= TM_MAX_CATEGORIES
                                ? 1
                                : least_count(&categories);
-    for (uint32_t i = 0; ok && categories.count > 1 && i < categories.count; i++)
+    const bool varies = categories.count > 1 || profile->missing_in_training;
+    for (uint32_t i = 0; ok && varies && i < categories.count; i++)
         if (categories.list[i].count >= least)
             ok = add_bit(
                 fitting,
@@ -154,11 +155,13 @@ static bool add_column(struct tm_fitting *fitting, uint32_t number)
     struct tm_column *column = &fitting->encoder->columns[number];
     if (column->kind == TM_COLUMN_UNUSED)
         return true;
-    const bool flagged = fitting->profiles[number].missing_in_training && column->kind != TM_COLUMN_BIT;
+    const struct tm_profile *profile = &fitting->profiles[number];
+    const bool words = column->kind == TM_COLUMN_TEXT || column->kind == TM_COLUMN_CATEGORY;
+    const bool placeholders = !words && profile->text && profile->text->placeholder_in_training;
+    const bool flagged = (profile->missing_in_training || placeholders) && column->kind != TM_COLUMN_BIT;
     if (!add_values(fitting, number) ||
         (flagged && !add_bit(fitting, (struct tm_bit){.column = number, .test = TM_TEST_MISSING})))
         return false;
-    const bool words = column->kind == TM_COLUMN_TEXT || column->kind == TM_COLUMN_CATEGORY;
     if (column->bit_count == 0)
         column->kind = tm_leave_out(fitting, number, words ? "constant or never repeats" : "constant", "");
     return true;

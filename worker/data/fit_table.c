@@ -11,12 +11,14 @@ enum { ROWS_TO_JUDGE = 20 }; /* with fewer, all values differ by chance */
 static bool request_kind(struct tm_fitting *fitting, const char *option, const char *list, enum tm_request request)
 {
     uint32_t count;
-    uint32_t *columns = tm_dataset_columns(fitting->dataset, option, list, &count);
+    uint32_t *columns = tm_list_columns(fitting->dataset->examples, option, list, &count);
     bool ok = columns != NULL;
     for (uint32_t i = 0; ok && i < count; i++) {
         enum tm_request *present = &fitting->profiles[columns[i]].request;
         if (*present == TM_ANY_KIND)
             *present = request;
+        else if (*present == TM_AS_TARGET && request == TM_AS_CATEGORY)
+            fitting->survey.categorical = true;
         else if (*present != request)
             ok = tm_reader_refuse(fitting->dataset->examples, 0, columns[i], "%s names it, but it is %s.", option,
                                   *present == TM_AS_TARGET ? "the target" : "named by another option too");
@@ -134,8 +136,17 @@ static enum tm_column_kind kind_of_words(struct tm_fitting *fitting, uint32_t co
     const bool varied = lone * 2 > cells || (text->spellings.count > TM_MAX_CATEGORIES && lone * 10 > cells);
     if (profile->others > 0 && text->words >= UINT64_C(3) * profile->others && varied)
         return TM_COLUMN_TEXT;
+    const bool figures = text->spellings.count >= ROWS_TO_JUDGE && text->figures > profile->others / 10 * 9;
     if (cells >= ROWS_TO_JUDGE && lone * 10 >= cells * 9)
-        return tm_leave_out(fitting, column, "an identifier", " Pass --text or --categorical to use it.");
+        return tm_leave_out(fitting, column, "an identifier",
+                            figures ? " If it holds numbers or dates, write them like 1234.5 or 2024-01-31."
+                                    : " Pass --text or --categorical to use it.");
+    if (figures)
+        tm_data_warn(fitting->dataset->warnings,
+                     "%s, column \"%.60s\": values such as \"%s\" are read as categories, which have no order. If they "
+                     "are numbers or dates, write them like 1234.5 or 2024-01-31; if not, --categorical says so.",
+                     fitting->dataset->examples->source.input.name, fitting->encoder->columns[column].name,
+                     text->odd_text);
     return TM_COLUMN_CATEGORY;
 }
 
@@ -155,7 +166,7 @@ static enum tm_column_kind kind_of(struct tm_fitting *fitting, uint32_t column, 
                    ? tm_leave_out(fitting, column, "an identifier", " Give --booleanize thermometer:N to use it.")
                    : TM_COLUMN_NUMBER;
     /* The encoding pass finds the few numbers among dates, or dates among numbers, and says where they are. */
-    if (profile->others == 0)
+    if (profile->others == 0 && (profile->numbers > 0 || profile->dates > 0))
         return profile->dates > profile->numbers ? TM_COLUMN_DATE : TM_COLUMN_NUMBER;
     return kind_of_words(fitting, column);
 }

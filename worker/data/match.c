@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-static bool find_column(struct tm_dataset *dataset, const char *name, uint32_t *column)
+static bool find_column(struct tm_dataset *dataset, const char *name, const char *role, uint32_t *column)
 {
     struct tm_names *names = &dataset->examples->names;
     *column = tm_names_find(names, name);
@@ -11,8 +11,8 @@ static bool find_column(struct tm_dataset *dataset, const char *name, uint32_t *
         return true;
     char hint[400];
     tm_names_suggest(names, name, hint, sizeof hint);
-    return tm_reader_refuse(dataset->examples, 0, TM_NONE, "there is no column \"%.60s\", which the model needs.%s",
-                            name, hint);
+    return tm_reader_refuse(dataset->examples, 0, TM_NONE, "there is no column \"%.60s\", which %s.%s", name, role,
+                            hint);
 }
 
 static bool take_model_targets(struct tm_dataset *dataset, const struct tm_target *target)
@@ -28,14 +28,16 @@ static bool take_model_targets(struct tm_dataset *dataset, const struct tm_targe
 static bool match_names(struct tm_dataset *dataset, const struct tm_encoder *encoder, enum tm_test_targets wanted)
 {
     for (uint32_t i = 0; i < encoder->column_count; i++)
-        if (encoder->columns[i].bit_count > 0 && !find_column(dataset, encoder->columns[i].name, &dataset->sources[i]))
+        if (encoder->columns[i].bit_count > 0 &&
+            !find_column(dataset, encoder->columns[i].name, "the model needs", &dataset->sources[i]))
             return false;
     if (dataset->target_columns || wanted == TM_TARGETS_IGNORED)
         return true;
     if (!take_model_targets(dataset, &encoder->target))
         return false;
     for (uint32_t i = 0; i < dataset->target_count; i++) {
-        if (!find_column(dataset, encoder->columns[encoder->target.columns[i]].name, &dataset->target_columns[i])) {
+        if (!find_column(dataset, encoder->columns[encoder->target.columns[i]].name, "is the target",
+                         &dataset->target_columns[i])) {
             dataset->target_count = 0;
             return wanted != TM_TARGETS_REQUIRED;
         }
@@ -64,10 +66,12 @@ static bool check_shape(const struct tm_dataset *dataset, const struct tm_encode
                                 encoder->grid.channels);
     return values == tm_encoder_values(encoder) ||
            tm_reader_refuse(file, 0, TM_NONE,
-                            "it has %" PRIu32 " columns, but the model takes %" PRIu32
+                            "it has %" PRIu32 " column%s, but the model takes %" PRIu32
                             " besides the target. It was read as %s.%s",
-                            values, tm_encoder_values(encoder), file->format,
-                            values > tm_encoder_values(encoder) ? " If one is the target, name it with --target." : "");
+                            values, values == 1 ? "" : "s", tm_encoder_values(encoder), file->format,
+                            file->form == TM_FORM_ARRAY && values < tm_encoder_values(encoder)
+                                ? " An array's first axis counts the examples, even if there is only one."
+                                : "");
 }
 
 /* The file's columns that are not targets go, in order, to the encoder's that were not. */
@@ -143,7 +147,7 @@ bool tm_dataset_match(struct tm_dataset *dataset, const struct tm_encoder *encod
     if (!dataset->target_columns && tm_is_set(dataset->options->target) && (file->header || !encoder->named) &&
         file->form != TM_FORM_SPARSE) {
         uint32_t count;
-        dataset->target_columns = tm_dataset_columns(dataset, "--target", dataset->options->target, &count);
+        dataset->target_columns = tm_list_columns(dataset->examples, "--target", dataset->options->target, &count);
         if (dataset->target_columns)
             dataset->target_count = count;
         else if (wanted == TM_TARGETS_REQUIRED || !dataset->error->bad_input)

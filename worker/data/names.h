@@ -5,6 +5,7 @@
 #include "worker/data/dictionary.h"
 
 #define TM_NONE UINT32_MAX
+#define TM_UNNAMED "unnamed " /* and then its position, for a column whose header cell is blank */
 
 struct tm_names {
     struct tm_dictionary exact; /* in the list's order */

@@ -97,7 +97,7 @@ static bool find_kept(struct pass *pass, struct tm_dataset *dataset)
 {
     if (!dataset->examples->reading.role.test)
         return true;
-    pass->kept_columns = tm_dataset_columns(dataset, "--keep", dataset->options->keep, &pass->kept_count);
+    pass->kept_columns = tm_list_columns(dataset->examples, "--keep", dataset->options->keep, &pass->kept_count);
     for (uint32_t i = 0; pass->kept_columns && i < pass->kept_count; i++)
         if (json_array_append_new(pass->preparation->kept,
                                   json_string(tm_names_at(&dataset->examples->names, pass->kept_columns[i]))) != 0)

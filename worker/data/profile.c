@@ -1,6 +1,7 @@
-/* Each cell is counted as exactly one of missing, number, date and other. */
+/* Each cell is counted as exactly one of missing, number, date and other, except a placeholder. */
 #include "worker/data/profile.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -61,12 +62,15 @@ static bool add_text(struct tm_profile *profile, const struct tm_reader *reader,
         /* So many dates and nothing else will not turn out to be categories. */
         if (profile->others == 0 && profile->dates > SURELY_DATES)
             return true;
+    } else if (profile->request == TM_ANY_KIND && tm_cell_is_placeholder(cell)) {
+        text->placeholder_in_training |= training;
     } else {
         if (profile->others++ == 0) {
             text->odd_line = reader->line;
             snprintf(text->odd_text, sizeof text->odd_text, "%s", cell.text);
         }
         text->words += count_words(cell);
+        text->figures += isdigit((unsigned char)cell.text[cell.text[0] == '-']) != 0;
     }
     return !training || profile->request == TM_AS_TEXT || count_spelling(text, cell, budget->bytes);
 }

@@ -14,6 +14,8 @@ struct tm_word_profile {
     struct tm_dictionary spellings; /* of training cells that are not numbers, with their counts */
     uint32_t uncounted;             /* training cells that found the dictionary full */
     uint64_t words;
+    uint32_t figures; /* cells that begin with a digit, and are neither number nor date */
+    bool placeholder_in_training;
     uint64_t odd_line; /* the first cell that is neither number nor date */
     char odd_text[64];
 };

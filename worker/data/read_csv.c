@@ -27,7 +27,7 @@ static bool read_names(struct tm_reader *reader, const struct tm_splitter *heade
 {
     for (uint32_t column = 0; column < reader->columns; column++) {
         char unnamed[32];
-        snprintf(unnamed, sizeof unnamed, "unnamed %" PRIu32, column + 1);
+        snprintf(unnamed, sizeof unnamed, TM_UNNAMED "%" PRIu32, column + 1);
         const char *name = header->cells[column].length ? header->cells[column].text : unnamed;
         if (!tm_names_add(&reader->names, name))
             return tm_data_no_memory(reader->reading.error);
@@ -85,12 +85,29 @@ static bool is_total(const struct tm_splitter *row)
     return strcasecmp(text, "total") == 0 || strcasecmp(text, "totals") == 0 || strcasecmp(text, "grand total") == 0;
 }
 
+/* Files that were joined with cat repeat their header, and a table copied from Markdown may bring its fence along. */
+static bool is_furniture(const struct tm_reader *reader, const struct tm_splitter *row)
+{
+    if (row->count == 1)
+        return strcmp(row->cells[0].text, "```") == 0;
+    if (!reader->header || reader->header_guessed || reader->columns < 2 || row->count < reader->columns)
+        return false;
+    uint32_t words = 0;
+    for (uint32_t i = 0; i < reader->columns; i++) {
+        if (row->cells[i].length == 0 && i == 0)
+            continue;
+        if (strcmp(row->cells[i].text, tm_names_at(&reader->names, i)) != 0)
+            return false;
+        words += !tm_dialect_is_number(row->cells[i]);
+    }
+    return words > 1;
+}
+
 static enum tm_next next_row(struct tm_reader *reader)
 {
     struct table *table = reader->state;
     enum tm_next next = tm_splitter_next(&table->splitter);
-    /* A table that was copied from Markdown may bring its fence along. */
-    if (next == TM_NEXT_FOUND && table->splitter.count == 1 && strcmp(table->splitter.cells[0].text, "```") == 0)
+    while (next == TM_NEXT_FOUND && is_furniture(reader, &table->splitter))
         next = tm_splitter_next(&table->splitter);
     if (next == TM_NEXT_END && table->last_was_total && table->totals == 1 && reader->rows > 2) {
         tm_reader_refuse(reader, reader->line, TM_NONE,

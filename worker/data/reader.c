@@ -8,18 +8,36 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <strings.h>
+
+/* Text that has commas enough to pass for a table, and is none. */
+static bool check_not_foreign(const struct tm_reader *reader, const char *start)
+{
+    static const char *const openings[][2] = {
+        {"{\"", "JSON"},  {"[{", "JSON"},        {"[[", "JSON"},     {"{\n", "JSON"},       {"[\n", "JSON"},
+        {"<?xml", "XML"}, {"<!doctype", "HTML"}, {"<html>", "HTML"}, {"@relation", "ARFF"}, {"PAR1\x15", "Parquet"},
+    };
+    const struct tm_data_options *options = reader->reading.options;
+    for (size_t i = 0; !options->separator && !options->skip_rows && i < sizeof openings / sizeof *openings; i++)
+        if (strncasecmp(start, openings[i][0], strlen(openings[i][0])) == 0)
+            return tm_reader_refuse(reader, 0, TM_NONE,
+                                    "it looks like %s, which cannot be read. Save it as CSV, or pass --separator if it "
+                                    "is a table.",
+                                    openings[i][1]);
+    return true;
+}
 
 static const struct tm_format *detect_format(struct tm_reader *reader)
 {
-    unsigned char magic[TM_ARRAY_MAGIC_BYTES] = {0};
+    char magic[16] = "";
     size_t got;
-    if (!tm_source_read(&reader->source, magic, sizeof magic, &got))
+    if (!tm_source_read(&reader->source, magic, sizeof magic - 1, &got))
         return NULL;
-    if (reader->source.npz || tm_is_array(magic))
+    if (reader->source.npz || tm_is_array((unsigned char *)magic))
         return &tm_array_format;
 
     const struct tm_data_options *options = reader->reading.options;
-    if (!tm_lines_open(&reader->lines, &reader->source, options->encoding))
+    if (!check_not_foreign(reader, magic) || !tm_lines_open(&reader->lines, &reader->source, options->encoding))
         return NULL;
     if (reader->reading.role.labels)
         return &tm_csv_format;

@@ -96,9 +96,9 @@ static void begin_row(struct tm_splitter *splitter, enum quoting quoting)
 }
 
 /* Cuts the line at each separator, in place. */
-static void cut_line(struct tm_splitter *splitter)
+static void cut_line(struct tm_splitter *splitter, char *start, size_t length)
 {
-    char *start = splitter->lines->line, *const last = start + splitter->lines->length;
+    const char *const last = start + length;
     const char separator = splitter->separator;
     clear_row(splitter);
     for (char *end; start <= last && splitter->count <= TM_MAX_COLUMNS; start = end + 1) {
@@ -150,7 +150,8 @@ static bool check_limits(const struct tm_splitter *splitter, bool open)
 static enum tm_next next_line(struct tm_splitter *splitter)
 {
     struct tm_lines *lines = splitter->lines;
-    const enum tm_next next = tm_lines_next(lines);
+    const enum tm_next next = splitter->read_ahead ? TM_NEXT_FOUND : tm_lines_next(lines);
+    splitter->read_ahead = false;
     for (size_t i = 0; next == TM_NEXT_FOUND && splitter->separator == ' ' && i < lines->length; i++)
         if (lines->line[i] == '\t')
             lines->line[i] = ' ';
@@ -170,14 +171,46 @@ static bool begin_quoted_row(struct tm_splitter *splitter)
     return splitter->complete;
 }
 
+static bool is_tabbed_row(const struct tm_splitter *splitter, uint32_t width)
+{
+    uint32_t cells = 1;
+    for (const char *at = splitter->lines->line; (at = strchr(at, '\t')); at++)
+        cells++;
+    return splitter->separator == '\t' && width > 1 && cells == width;
+}
+
+/*
+ * Many TSV files know no quoting, so a text that begins with a quote would swallow rows up to the next quote. If the
+ * line that leaves it open and the next are both whole rows, it is just a character. Otherwise the next line waits.
+ */
+static enum tm_next find_plain_quote(struct tm_splitter *splitter, uint32_t width)
+{
+    if (splitter->complete || !is_tabbed_row(splitter, width))
+        return TM_NEXT_END;
+    splitter->opening.size = 0;
+    if (!tm_buffer_append(&splitter->opening, splitter->lines->line, splitter->lines->length + 1)) {
+        tm_data_no_memory(splitter->lines->source->error);
+        return TM_NEXT_ERROR;
+    }
+    const enum tm_next next = next_line(splitter);
+    splitter->read_ahead = next == TM_NEXT_FOUND;
+    return splitter->read_ahead && !is_tabbed_row(splitter, width) ? TM_NEXT_END : next;
+}
+
 /* Splits the row that begins on the current line. */
 static bool split_row(struct tm_splitter *splitter)
 {
+    const uint32_t width = splitter->count;
     splitter->line = splitter->lines->number;
     if (!begin_quoted_row(splitter)) {
-        cut_line(splitter);
+        cut_line(splitter, splitter->lines->line, splitter->lines->length);
         return check_limits(splitter, false);
     }
+    const enum tm_next plain = find_plain_quote(splitter, width);
+    if (plain == TM_NEXT_FOUND)
+        cut_line(splitter, splitter->opening.data, splitter->opening.size - 1);
+    if (plain != TM_NEXT_END)
+        return plain == TM_NEXT_FOUND && check_limits(splitter, false);
     while (check_limits(splitter, !splitter->complete)) {
         if (splitter->complete) {
             place_cells(splitter);
@@ -218,6 +251,8 @@ bool tm_splitter_start(struct tm_splitter *splitter, struct tm_lines *lines, cha
     }
     splitter->lines = lines;
     splitter->separator = separator;
+    splitter->read_ahead = false;
+    clear_row(splitter);
     csv_set_delim(&splitter->parser, (unsigned char)separator);
     enum tm_next next = tm_lines_rewind(lines) ? TM_NEXT_FOUND : TM_NEXT_ERROR;
     while (next == TM_NEXT_FOUND && lines->number < skipped)
@@ -230,4 +265,5 @@ void tm_splitter_free(struct tm_splitter *splitter)
     csv_free(&splitter->parser);
     tm_buffer_free(&splitter->text);
     tm_buffer_free(&splitter->cell_list);
+    tm_buffer_free(&splitter->opening);
 }

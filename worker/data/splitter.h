@@ -17,7 +17,9 @@ struct tm_splitter {
     struct csv_parser parser;
     char separator;
     struct tm_buffer text, cell_list;
+    struct tm_buffer opening; /* a copy of the line that leaves a quote open */
     bool complete, quoted, no_memory;
+    bool read_ahead;    /* the current line has not been split yet */
     uint32_t oversized; /* a column, from 1, whose cell is past the limit */
 };
 

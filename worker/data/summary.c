@@ -84,6 +84,8 @@ static bool check_list(const struct tm_encoder *encoder, struct tm_names *column
         if (column == TM_NONE)
             continue;
         const enum tm_column_kind actual = encoder->columns[column].kind;
+        if (is_target(&encoder->target, column) && kind == TM_COLUMN_CATEGORY && encoder->target.task == TM_CLASSIFY)
+            continue;
         if (is_target(&encoder->target, column) != as_target || (actual != kind && actual != TM_COLUMN_UNUSED))
             ok = tm_data_refuse(error, "%s \"%.60s\" contradicts the --from model, where that column is %s (%s).",
                                 option, tm_names_at(&names, i),

@@ -6,15 +6,28 @@
 #include <stdio.h>
 #include <strings.h>
 
-enum { MAX_SPELLINGS_BYTES = 16 << 20, FEW_CLASSES = 20, LISTED_CLASSES = 10, LIST_BYTES = 320 };
+enum {
+    MAX_SPELLINGS_BYTES = 16 << 20,
+    FEW_CLASSES = 20,
+    VERY_FEW_CLASSES = 10,
+    ROWS_TO_JUDGE = 20,
+    LISTED_CLASSES = 10,
+    LIST_BYTES = 320
+};
 
-static bool read_label(const struct tm_dataset *dataset, char spelling[TM_NUMBER_TEXT_BYTES], struct tm_cell *label)
+/* The column for a message, which is left out where a file has only one. */
+static uint32_t target_place(const struct tm_dataset *dataset)
+{
+    return tm_dataset_target_reader(dataset)->columns > 1 ? dataset->target_columns[0] : TM_NONE;
+}
+
+static bool refuse_missing(const struct tm_dataset *dataset, struct tm_cell label, bool among_words)
 {
     const struct tm_reader *reader = tm_dataset_target_reader(dataset);
-    *label = tm_cell_spelled(tm_dataset_target(dataset, 0), spelling);
-    return !tm_cell_is_missing(*label) ||
-           tm_reader_refuse(reader, reader->line, reader->columns > 1 ? dataset->target_columns[0] : TM_NONE,
-                            "the target is missing (\"%s\"). Fill it in or delete the row.", label->text);
+    const bool may_be_class = among_words && label.length > 0 && tm_dataset_has_target_columns(dataset);
+    return tm_reader_refuse(reader, reader->line, target_place(dataset),
+                            "the target is missing (\"%s\"). Fill it in or delete the row%s.", label.text,
+                            may_be_class ? "; if that is the name of a class, name the target in --categorical" : "");
 }
 
 bool tm_target_survey_row(struct tm_dataset *dataset, void *context)
@@ -31,9 +44,9 @@ bool tm_target_survey_row(struct tm_dataset *dataset, void *context)
     if (survey->overflowed && !cell.text)
         return true;
     char spelling[TM_NUMBER_TEXT_BYTES];
-    struct tm_cell label;
-    if (!read_label(dataset, spelling, &label))
-        return false;
+    const struct tm_cell label = tm_cell_spelled(cell, spelling);
+    if (label.length == 0 || (!survey->categorical && tm_cell_is_missing(label)))
+        return refuse_missing(dataset, label, survey->profile.numbers == 0);
     if (survey->overflowed)
         return true;
     struct tm_entry *entry = tm_dictionary_add(&survey->spellings, label.text, label.length);
@@ -51,39 +64,64 @@ void tm_target_survey_free(struct tm_target_survey *survey)
     tm_dictionary_free(&survey->spellings);
 }
 
-/* Numbers name classes when they are a few whole ones that repeat, or count up from 0 or 1 in like amounts. */
-static bool looks_like_classes(const struct tm_target_survey *survey, const struct tm_categories *classes, bool images)
+enum guess { SURELY_NUMBERS, MAYBE_NUMBERS, MAYBE_CLASSES, SURELY_CLASSES };
+
+/* Whole numbers may name classes or count things. Names come in like amounts, and counts thin out into a tail. */
+static enum guess guess_from_whole_numbers(const struct tm_sample *sample, const struct tm_categories *classes,
+                                           bool images)
 {
-    const struct tm_sample *sample = &survey->profile.sample;
-    if (survey->profile.others > 0 && !(tm_profile_has_strays(&survey->profile) && classes->count > FEW_CLASSES))
-        return true;
-    if (classes->count <= 2)
-        return true;
-    if (sample->fractional || survey->overflowed)
-        return false;
-    const bool counting = (sample->low == 0 || sample->low == 1) && sample->high - sample->low + 1 == classes->count;
-    if (classes->count <= FEW_CLASSES)
-        return sample->seen >= 2 * classes->count || (counting && images);
+    const double mean = (double)sample->seen / classes->count;
+    double variance = 0;
     uint32_t least = UINT32_MAX, most = 0;
     for (uint32_t i = 0; i < classes->count; i++) {
+        variance += (classes->list[i].count - mean) * (classes->list[i].count - mean) / classes->count;
         least = classes->list[i].count < least ? classes->list[i].count : least;
         most = classes->list[i].count > most ? classes->list[i].count : most;
     }
-    return counting && (images || (least >= 5 && most <= 2 * least));
+    const bool counting = (sample->low == 0 || sample->low == 1) && sample->high - sample->low + 1 == classes->count;
+    const bool even = least >= 5 && most <= 2 * least;
+    if (counting && (images || (even && classes->count <= FEW_CLASSES)))
+        return SURELY_CLASSES;
+    if (counting && (even || (mean >= 5 && variance <= 2 * mean))) /* as even as random draws come */
+        return MAYBE_CLASSES;
+    if (sample->seen < 2 * classes->count)
+        return SURELY_NUMBERS;
+    if (classes->count <= VERY_FEW_CLASSES || (classes->count <= FEW_CLASSES && least >= 3))
+        return MAYBE_CLASSES;
+    return counting || classes->count <= FEW_CLASSES ? MAYBE_NUMBERS : SURELY_NUMBERS;
 }
 
-static bool choose_task(const struct tm_dataset *dataset, bool classes, enum tm_task *task)
+static enum guess guess_task(const struct tm_target_survey *survey, const struct tm_categories *classes, bool images)
 {
+    const struct tm_profile *profile = &survey->profile;
+    const bool words = profile->others > 0 && !(tm_profile_has_strays(profile) && classes->count > FEW_CLASSES);
+    if (words || survey->categorical || classes->count <= 2)
+        return SURELY_CLASSES;
+    if (profile->sample.fractional || survey->overflowed)
+        return SURELY_NUMBERS;
+    return guess_from_whole_numbers(&profile->sample, classes, images);
+}
+
+static bool choose_task(const struct tm_dataset *dataset, const struct tm_target_survey *survey,
+                        const struct tm_categories *classes, enum tm_task *task)
+{
+    const struct tm_reader *reader = tm_dataset_target_reader(dataset);
     const char *option = dataset->options->task;
-    *task = dataset->target_count > 1 ? TM_MULTILABEL : classes ? TM_CLASSIFY : TM_REGRESS;
-    if (!tm_is_set(option))
+    if (!tm_is_set(option)) {
+        const enum guess guess = guess_task(survey, classes, dataset->examples->height > 0);
+        *task = dataset->target_count > 1 ? TM_MULTILABEL : guess >= MAYBE_CLASSES ? TM_CLASSIFY : TM_REGRESS;
+        if (guess == MAYBE_CLASSES || guess == MAYBE_NUMBERS)
+            tm_data_warn(dataset->warnings, "%s: the target's %" PRIu32 " whole numbers are taken as %s.",
+                         reader->source.input.name, classes->count,
+                         guess == MAYBE_CLASSES ? "classes. If they are amounts, pass --task regress"
+                                                : "amounts. If they are classes, pass --task classify");
         return true;
+    }
     for (*task = TM_CLASSIFY; strcmp(option, tm_target_task_names[*task]) != 0; ++*task)
         if (*task == TM_REGRESS)
             return tm_data_refuse(dataset->error, "--task must be classify, regress or multilabel.");
     return *task == TM_MULTILABEL || dataset->target_count == 1 ||
-           tm_reader_refuse(tm_dataset_target_reader(dataset), 0, TM_NONE,
-                            "--task %s takes one target column, and there are %" PRIu32 ".", option,
+           tm_reader_refuse(reader, 0, TM_NONE, "--task %s takes one target column, and there are %" PRIu32 ".", option,
                             dataset->target_count);
 }
 
@@ -92,12 +130,30 @@ static bool add_name(struct tm_target *target, const char *name, struct tm_data_
     return (target->names[target->outputs++] = strdup(name)) || tm_data_no_memory(error);
 }
 
-static bool fit_classes(struct tm_target *target, const struct tm_categories *classes, bool overflowed,
-                        struct tm_dataset *dataset)
+static void warn_of_classes(const struct tm_categories *classes, const struct tm_dataset *dataset)
 {
     const struct tm_reader *reader = tm_dataset_target_reader(dataset);
-    const uint32_t column = reader->columns > 1 ? dataset->target_columns[0] : TM_NONE;
-    if (overflowed || classes->count > TM_MAX_OUTPUTS)
+    const struct tm_category *odd = tm_categories_typo(classes), *merged = NULL;
+    for (const struct tm_category *one = classes->list; one < classes->list + classes->count; one++) {
+        if (!odd && one->count == 1 && reader->rows >= ROWS_TO_JUDGE)
+            odd = one;
+        if (!merged && one->other_spelling)
+            merged = one;
+    }
+    if (odd)
+        tm_data_warn(dataset->warnings, "%s: the class \"%.60s\" has %" PRIu32 " of the rows. Is it a typing mistake?",
+                     reader->source.input.name, odd->spelling, odd->count);
+    if (merged)
+        tm_data_warn(dataset->warnings, "%s: \"%.60s\" and \"%.60s\" are taken to be one class.",
+                     reader->source.input.name, merged->spelling, merged->other_spelling);
+}
+
+static bool fit_classes(struct tm_target *target, const struct tm_categories *classes,
+                        const struct tm_target_survey *survey, struct tm_dataset *dataset)
+{
+    const struct tm_reader *reader = tm_dataset_target_reader(dataset);
+    const uint32_t column = target_place(dataset);
+    if (survey->overflowed || classes->count > TM_MAX_OUTPUTS)
         return tm_reader_refuse(reader, 0, column,
                                 "the target has more classes than the limit of %u. Is it the right --target?",
                                 TM_MAX_OUTPUTS);
@@ -105,16 +161,15 @@ static bool fit_classes(struct tm_target *target, const struct tm_categories *cl
         return tm_reader_refuse(reader, 0, column,
                                 "every row has the one class \"%.60s\", and learning needs two or more.",
                                 classes->list[0].spelling);
-    const struct tm_category *odd = tm_categories_typo(classes);
-    for (uint32_t i = 0; i < classes->count; i++) {
+    if (classes->count > FEW_CLASSES && classes->count > reader->rows / 2 && !tm_is_set(dataset->options->task))
+        return tm_reader_refuse(reader, 0, column,
+                                "the target has %" PRIu32 " values in %" PRIu64 " rows, such as \"%.60s\", which is "
+                                "no number. Name another --target, or pass --task classify if each is a class.",
+                                classes->count, reader->rows, classes->list[classes->count - 1].spelling);
+    for (uint32_t i = 0; i < classes->count; i++)
         if (!add_name(target, classes->list[i].spelling, dataset->error))
             return false;
-        if (!odd && classes->list[i].count == 1 && reader->rows >= 20)
-            odd = &classes->list[i];
-    }
-    if (odd)
-        tm_data_warn(dataset->warnings, "%s: the class \"%.60s\" has %" PRIu32 " of the rows. Is it a typing mistake?",
-                     reader->source.input.name, odd->spelling, odd->count);
+    warn_of_classes(classes, dataset);
     return true;
 }
 
@@ -166,9 +221,9 @@ bool tm_target_fit(struct tm_target *target, struct tm_target_survey *survey, st
     bool ok = tm_categories_merge(&classes, &survey->spellings) &&
               (target->names = calloc(classes.count + dataset->target_count, sizeof *target->names));
     ok = (ok || tm_data_no_memory(dataset->error)) && keep_columns(target, dataset) &&
-         choose_task(dataset, looks_like_classes(survey, &classes, dataset->examples->height > 0), &target->task);
+         choose_task(dataset, survey, &classes, &target->task);
     if (ok && target->task == TM_CLASSIFY)
-        ok = fit_classes(target, &classes, survey->overflowed, dataset);
+        ok = fit_classes(target, &classes, survey, dataset);
     else if (ok)
         ok = name_outputs(target, dataset) &&
              (target->task == TM_MULTILABEL || fit_range(target, &survey->profile, dataset));
@@ -205,7 +260,7 @@ static bool refuse_class(const struct tm_target *target, struct tm_dataset *data
             list_class(theirs, place, label.text);
     }
     tm_dictionary_free(&seen);
-    return tm_reader_refuse(reader, line, reader->columns > 1 ? dataset->target_columns[0] : TM_NONE,
+    return tm_reader_refuse(reader, line, target_place(dataset),
                             "the label \"%s\" is unknown to the model. The model's labels are %s; this file's are %s.",
                             first, ours, theirs);
 }
@@ -216,12 +271,13 @@ static bool encode_class(struct tm_target_coder *coder, struct tm_dataset *datas
         if (!tm_matcher_add(&coder->classes, coder->target->names[coder->classes.count]))
             return tm_data_no_memory(dataset->error);
     char spelling[TM_NUMBER_TEXT_BYTES];
-    struct tm_cell label;
-    if (!read_label(dataset, spelling, &label))
-        return false;
+    const struct tm_cell label = tm_cell_spelled(tm_dataset_target(dataset, 0), spelling);
     if (!tm_matcher_find(&coder->classes, label, number))
         return tm_data_no_memory(dataset->error);
-    return *number != TM_NONE || refuse_class(coder->target, dataset, label.text);
+    if (*number != TM_NONE)
+        return true;
+    return tm_cell_is_missing(label) ? refuse_missing(dataset, label, false)
+                                     : refuse_class(coder->target, dataset, label.text);
 }
 
 static bool encode_labels(const struct tm_target *target, const struct tm_dataset *dataset, uint32_t *words)
@@ -242,8 +298,9 @@ static bool encode_labels(const struct tm_target *target, const struct tm_datase
         if (number != 0 && number != 1)
             return tm_reader_refuse(reader, reader->line, dataset->target_columns[label],
                                     "\"%.60s\" is not 0 or 1 (or true, false, yes or no), as one of several labels "
-                                    "must be.",
-                                    tm_cell_spelled(cell, spelling).text);
+                                    "must be.%s",
+                                    tm_cell_spelled(cell, spelling).text,
+                                    dataset->labels ? " If only one column is the target, name it with --target." : "");
         words[label / 32] |= (uint32_t)number << label % 32;
     }
     return true;

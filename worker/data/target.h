@@ -11,6 +11,7 @@ struct tm_target_survey {
     struct tm_profile profile;
     struct tm_dictionary spellings;
     bool overflowed;
+    bool categorical; /* --categorical names the target: its values are classes, even NA */
 };
 
 /* A visitor for tm_dataset_each. */

@@ -66,7 +66,7 @@ const char *tm_name_key(const char *name, struct tm_buffer *into)
     if (!key)
         return NULL;
     size_t size = 0;
-    for (const char *at = key; *at; at++)
+    for (const char *at = strncmp(key, "# ", 2) == 0 ? key + 2 : key; *at; at++)
         if ((unsigned char)*at > ' ' && *at != '-' && *at != '_')
             key[size++] = *at;
     return finish(into, size);

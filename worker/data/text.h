@@ -15,7 +15,7 @@
  */
 const char *tm_text_key(const char *text, struct tm_buffer *into);
 
-/* A column name's key also leaves out spaces, hyphens and underscores. */
+/* A column name's key also leaves out spaces, hyphens and underscores, and the "# " that NumPy puts before a header. */
 const char *tm_name_key(const char *name, struct tm_buffer *into);
 
 /*

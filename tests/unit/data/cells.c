@@ -61,10 +61,20 @@ static void missing_values(void **state)
 static void dates_as_people_write_them(void **state)
 {
     (void)state;
-    static const char *const same[] = {"2024-01-31",  "2024/1/31", "31.01.2024",       "31/01/2024",          "1/31/24",
-                                       "31 Jan 2024", "31-jan-24", "January 31, 2024", "2024-01-31T00:00:00Z"};
-    static const char *const none[] = {"2023-02-29", "13/13/2024",   "1.2.10",  "10-11-12",
-                                       "2024-01",    "2024-01-31 x", "1 2 2024"};
+    static const char *const same[] = {"2024-01-31",
+                                       "2024/1/31",
+                                       "31.01.2024",
+                                       "31/01/2024",
+                                       "1/31/24",
+                                       "31 Jan 2024",
+                                       "31-jan-24",
+                                       "January 31, 2024",
+                                       "2024-01-31T00:00:00Z",
+                                       "31.01.24",
+                                       "Wed, 31 Jan 2024 00:00:00 +0100",
+                                       "1/31/2024 12:00 AM EST"};
+    static const char *const none[] = {"2023-02-29", "13/13/2024", "1.2.10", "10-11-12",     "4711-01", "2019-20",
+                                       "2:1",        "25:00",      "Monday", "2024-01-31 x", "1 2 2024"};
     double seconds;
     for (size_t i = 0; i < COUNT(same); i++)
         if (tm_cell_date(cell(same[i]), TM_ORDER_UNKNOWN, &seconds) != TM_DATE || seconds != 1706659200)
@@ -72,6 +82,9 @@ static void dates_as_people_write_them(void **state)
     for (size_t i = 0; i < COUNT(none); i++)
         if (tm_cell_date(cell(none[i]), TM_ORDER_UNKNOWN, &seconds) != TM_NOT_A_DATE)
             fail_msg("%s", none[i]);
+    for (const char *const *text = (const char *const[]){"2024-01", "01/2024", "Jan 2024", NULL}; *text; text++)
+        assert_true(tm_cell_date(cell(*text), TM_ORDER_UNKNOWN, &seconds) == TM_DATE && seconds == 1704067200);
+    assert_true(tm_cell_date(cell("1:05 pm"), TM_ORDER_UNKNOWN, &seconds) == TM_DATE && seconds == 13 * 3600 + 300);
     assert_int_equal(tm_cell_date(cell("01/02/2024"), TM_ORDER_UNKNOWN, &seconds), TM_AMBIGUOUS_DATE);
     assert_int_equal(tm_cell_date(cell("01/02/2024 1:30 PM"), TM_DAY_FIRST, &seconds), TM_DATE);
     assert_int_equal(tm_date_part(seconds, TM_PART_MONTH), 2);

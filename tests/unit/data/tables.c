@@ -59,6 +59,8 @@ static void saved_any_way_a_table_gives_the_same_bits(void **state)
         "?\tOslo\t1/31/2024\tflat\r−3\tOslo\t2/1/2024\thouse",
         "kind  sold town   size\nflat 2024-01-31 Oslo 1.5\nhouse 2024-02-01 \"Rome, IT\" 2000\n  \n"
         "flat 2024-01-31 Oslo NaN\nhouse 2024-02-01\tOslo -3\n",
+        "# size,town,sold,kind\n1.5,Oslo,31.01.24,flat\n2000,\"Rome, IT\",01.02.24,house\n"
+        "# size,town,sold,kind\n-,Oslo,31.01.24,flat\n-3,Oslo,01.02.24,house\n",
         "```csv\n\"size\", \"town\", \"sold\", \"kind\"\n\"1.5\", \"Oslo\", \"31 Jan 2024\", \"flat\"\n"
         "\"2,000\", \"Rome,\nIT\", \"1 Feb 2024\", \"house\"\n\"\", \"Oslo\", \"31 Jan 2024\", \"flat\"\n"
         "\"-3\", \"Oslo\", \"1 Feb 2024\", \"house\"\n```\n",
@@ -159,6 +161,13 @@ static void each_format_and_task_gives_its_bits(void **state)
         {"x,y\n5%,a\n9%,b\nfree,a\nfree,b\n", {0}, "100:0 010:1 001:0 001:1 "},
         {"0,1,2\n0.5,1,1\n1.5,1,0\n", {.target = "2"}, "0:1 1:0 "},
         {"0,1,2\n1,1,0\n", {0}, "01:1 11:0 "},
+        {"x,y\nNone,a\n-,b\nsome,a\n", {0}, "010:0 100:1 001:0 "},
+        {"x,y\nyes,a\n,b\n", {0}, "10:0 01:1 "},
+        {"x,y\n1,EU\n2,NA\n", {.categorical = "y"}, "0:0 1:1 "},
+        {"y\tt\na\t\"hi\nb\tbye\"\na\t\"hi\nbye\"\n", {.target = "y", .text = "t"}, "010:0 100:1 111:0 "},
+        {"2019,2020,2021\n0.5,1,1\n1.5,1,0\n", {.target = "2021"}, "0:1 1:0 "},
+        {"08:00,09:00\n5,1\n6,0\n", {0}, "0:1 1:0 "},
+        {"a,-1,0.5,900\nb,1,0.5,-1\n", {.target = "1", .shape = {1, 3, 1}}, "011001001:0 110100000:1 "},
         {"9,a\nx,y\n1,a\n2,b\n", {.skip_rows = 1}, "0:0 1:1 "},
         {"a,0,9,9,0\nb,9,0,0,0\n", {.target = "1", .shape = {1, 2, 2}}, "0110:0 1000:1 "},
     };
@@ -199,6 +208,55 @@ static void identifiers_are_dropped_with_a_warning(void **state)
     assert_true(warned(prepared, "Id\\\": it is an identifier"));
     assert_true(warned(prepared, "code\\\": it is an identifier"));
     tm_prepared_close(prepared);
+}
+
+/* A header, and then for each i below 60 a row of i and i % `cycle`, with `ending` after it. */
+static struct tm_input cycling(const char *header, const char *ending, int cycle)
+{
+    char text[4096], *at = text + sprintf(text, "%s\n", header);
+    for (int i = 0; i < 60; i++)
+        at += sprintf(at, "%d,%d%s\n", i, i % cycle, ending);
+    return text_file("file", text);
+}
+
+static void a_doubtful_reading_is_told(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *header, *ending, *target;
+        int cycle;
+        const char *words;
+    } cases[] = {
+        {"y,weight", " kg", "y", 30, "values such as \\\"0 kg\\\" are read as categories"},
+        {"x,y", "5", "y", 4, "4 whole numbers are taken as classes"},
+        {"x,y", "", "y", 25, "25 whole numbers are taken as amounts"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct tm_prepared *prepared =
+            prepare((struct tm_data_request){.train = cycling(cases[i].header, cases[i].ending, cases[i].cycle),
+                                             .options = {.target = cases[i].target, .booleanize = "thermometer:3"}});
+        assert_true(warned(prepared, cases[i].words));
+        tm_prepared_close(prepared);
+    }
+    struct tm_prepared *prepared = train("x,y\n1,a\n2,A\n3,b\n", (struct tm_data_options){0});
+    assert_true(warned(prepared, "are taken to be one class"));
+    tm_prepared_close(prepared);
+    assert_refused((struct tm_data_request){.train = cycling("x,y", " words", 60)}, "60 values in 60 rows");
+}
+
+static void a_file_of_labels_may_have_other_columns(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {{",0", NULL}, {",pet", NULL}, {"id,pet", "pet"}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct tm_prepared *prepared = prepare((struct tm_data_request){.train = cycling("a,b", "", 7),
+                                                                        .train_labels = cycling(cases[i][0], "", 3),
+                                                                        .options.target = cases[i][1]});
+        assert_int_equal(prepared->encoder->target.task, TM_CLASSIFY);
+        for (uint32_t row = 0; row < 60; row++)
+            assert_int_equal(prepared->train.examples.targets[row], row % 3);
+        tm_prepared_close(prepared);
+    }
 }
 
 static void folds_hold_out_each_row_once_and_fit_on_the_rest(void **state)
@@ -246,6 +304,8 @@ int main(void)
         cmocka_unit_test(each_format_and_task_gives_its_bits),
         cmocka_unit_test(the_number_of_examples_tells_whether_labels_have_a_header),
         cmocka_unit_test(identifiers_are_dropped_with_a_warning),
+        cmocka_unit_test(a_doubtful_reading_is_told),
+        cmocka_unit_test(a_file_of_labels_may_have_other_columns),
         cmocka_unit_test(folds_hold_out_each_row_once_and_fit_on_the_rest),
         cmocka_unit_test(a_prepared_set_cut_short_is_refused),
     };
