@@ -14,6 +14,7 @@ target_link_libraries(tm-confine PRIVATE PkgConfig::seccomp ${CMAKE_DL_LIBS})
 add_library(tm-jobs STATIC
     eval.c
     explain/conditions.c
+    explain/effects.c
     explain/evidence.c
     explain/explain.c
     explain/importance.c

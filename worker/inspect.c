@@ -77,7 +77,7 @@ static void show_model(FILE *page, const struct model *model, struct census cens
     const struct tm_machine *machine = &model->machine;
     fprintf(page, "form        %s, with %s weights\nsettings    ", form_of(model),
             model->refit.table ? "refitted" : "counted");
-    settings_show_machine(page, machine);
+    settings_show_model(page, model);
     fprintf(page, "\nepochs      %u", model->epochs);
     if (model->checkpoint)
         fprintf(page, ", and %u steps", checkpoint_step(model));

@@ -45,7 +45,7 @@ def test_rules_are_merged_and_in_the_users_terms(shared_tmctl, table):
         assert all(one["above"] < one["at_most"] for one in rule["conditions"] if {"above", "at_most"} <= set(one))
     page = shared_tmctl("rules", "model.tm", "--top", 0, json=False).stdout
     assert len(page.splitlines()) == len(rules)
-    for wanted in [r"side = left", r"\d <= rooms <= \d", r"size <= \S+ or missing", r" not in \{", r"sold \S+ 20\d\d-"]:
+    for wanted in [r"side = left", r"\d <= rooms <= \d", r"size <= \S+ or missing", r" in \{", r"sold \S+ 20\d\d-"]:
         assert re.search(wanted, page), wanted
     assert "side !=" not in page
     assert re.fullmatch(r".* -> class !?= \w+ \(weight -?\d+\)", page.splitlines()[0])
@@ -70,13 +70,31 @@ def test_covers_and_right_are_true_of_the_data(shared_tmctl, tmp_path, device):
 def test_the_page_of_an_explanation_adds_up(shared_tmctl, table):
     (facts,) = shared_tmctl("explain", "model.tm", table.test, "--row", 2, "--class", "MID").events("explanation")
     assert facts["class"] == "mid" and facts["prediction"] != facts["runner_up"]
-    lead = facts["votes"]["mid"] - facts["votes"][facts["rival"]]
-    assert sum(column["votes"] for column in facts["columns"]) == pytest.approx(lead)
     assert sum(abs(column["share"]) for column in facts["columns"]) == pytest.approx(1)
 
     page = shared_tmctl("explain", "model.tm", table.test, "--row", 2, "--class", "mid", "--top", 1, json=False).stdout
     *parts, total = np.array(re.findall(r"^ +([+-]\d+) +([+-]\d+)  ", page, re.MULTILINE), int)
     assert len(parts) > 2 and sum(parts).tolist() == total.tolist() == list(facts["votes"].values())
+
+
+def test_a_column_is_worth_the_lead_less_its_mean_over_the_columns_values(shared_tmctl, table, tmp_path):
+    subjects.write_table(tmp_path / "two.csv", [table.examples[0] | {"side": side} for side in ("left", "right")])
+    (facts,) = shared_tmctl("explain", "model.tm", "two.csv", "--row", 1).events("explanation")
+    rows = shared_tmctl("predict", "model.tm", "two.csv", "--votes").events("prediction")
+    leads = [int(row[f"votes_{facts['class']}"]) - int(row[f"votes_{facts['rival']}"]) for row in rows]
+    worth = {column["name"]: column["votes"] for column in facts["columns"]}
+    assert worth["side"] == leads[0] - np.mean(leads) != 0
+
+
+def test_inspect_shows_the_options_that_make_the_model_again(shared_tmctl, tmp_path):
+    subject = subjects.text(tmp_path)
+    data = [*subject.arguments("classify", tmp_path)[:3], "--text", "review", "--epochs", 4, "--device", "cpu"]
+    shared_tmctl("train", *data, "--max-features", 20, "--validation", 0.3, "--penalty", 2, "-o", "model.tm")
+    shown = re.search("^settings +(.*)", shared_tmctl("inspect", "model.tm", json=False).stdout, re.MULTILINE)[1]
+    shared_tmctl("train", *data, *shown.split(), "-o", "again.tm")
+    assert (tmp_path / "again.tm").read_bytes() == (tmp_path / "model.tm").read_bytes()
+    refused = shared_tmctl("train", *data, "--from", "model.tm", "--max-features", 30, "-o", "more.tm", status=2)
+    assert "--max-features" in refused.done["error"]
 
 
 def test_a_word_is_worth_what_the_lead_loses_without_it(shared_tmctl, tmp_path):

@@ -25,7 +25,8 @@ addEventListener("load", () => {
         foreign: all("main img, main script, main a, [src], [href]").length
             + performance.getEntriesByType("resource").length,
         overflows: document.documentElement.scrollWidth > innerWidth,
-        confusion: rows("confusion").slice(1), columns: rows("columns"), rules: rows("rules").slice(1),
+        confusion: rows("confusion").slice(1), columns: rows("columns"), words: rows("words"),
+        rules: rows("rules").slice(1),
         points: all("#residuals circle").length, curve: all("#curve polyline")[0].points.length,
         inks: all("#gallery canvas").map(canvas => inks(canvas).size),
     };
@@ -88,6 +89,8 @@ def test_a_regression_on_text(shared_tmctl, tmp_path):
     seen = look_at_report(shared_tmctl, tmp_path, "--data", text.train, "--labels", "labels.npy")
     assert seen["sections"] == ["curve", "residuals", "words", "rules", "settings"]
     assert seen["points"] == subjects.ROWS
+    leanings = {row[0]: row[2] for row in seen["words"]}
+    assert (leanings["strasse"], leanings["a"]) == ("higher", "lower")
 
 
 def test_patches_without_data(shared_tmctl, tmp_path, images):

@@ -59,25 +59,6 @@ void conditions_close(struct conditions *conditions)
     free(conditions->meanings);
 }
 
-double condition_strictness(const struct tm_encoder *encoder, const struct condition *condition)
-{
-    const struct meaning *first = condition->first;
-    if (first->subject != SUBJECT_COLUMN || first->bit.test == TM_TEST_CONTAINS)
-        return 0.5;
-    const struct tm_column *column = &encoder->columns[first->index];
-    if (first->bit.test != TM_TEST_ABOVE)
-        return (first->negated ? condition->count : fmax(1, column->bit_count - 1)) / column->bit_count;
-    double steps = 1, ruled_out = 0;
-    for (uint32_t n = 0; n < column->bit_count; n++) {
-        const struct tm_bit *bit = &encoder->bits[column->first_bit + n];
-        if (bit->test == TM_TEST_ABOVE && bit->part == first->bit.part) {
-            steps++;
-            ruled_out += bit->threshold <= condition->above || bit->threshold >= condition->at_most;
-        }
-    }
-    return ruled_out / steps;
-}
-
 static json_t *subject_to_json(const struct rulebook *book, const struct condition *condition)
 {
     const struct meaning *first = condition->first;

@@ -24,13 +24,10 @@ struct conditions {
 void conditions_open(struct conditions *conditions, const struct rulebook *book, const struct rule *rule);
 void conditions_close(struct conditions *conditions);
 
-/* The share of its column's steps or categories that a condition rules out; a half for a word or a pixel. */
-double condition_strictness(const struct tm_encoder *encoder, const struct condition *condition);
-
 /* Whether the column had missing cells in training, and so has a bit for them. */
 bool column_flags_missing(const struct tm_encoder *encoder, uint32_t column);
 
-/* {"clause", "weights", "conditions"}: all that it takes to apply the rule. docs/explaining.md is the contract. */
+/* {"clause", "weights", "conditions"}: all that it takes to apply the rule. docs/exporting.md is the contract. */
 json_t *rule_to_json(const struct rulebook *book, const struct rule *rule);
 
 #endif

@@ -1,7 +1,6 @@
 /* One example needs no engine, and an engine would not say in which patch a clause fired. */
 #include "worker/explain/evidence.h"
 
-#include "worker/explain/conditions.h"
 #include "worker/explain/wording.h"
 
 #include <math.h>
@@ -68,29 +67,19 @@ static int by_lead(const void *left, const void *right)
     return a->lead != b->lead ? (a->lead > b->lead ? -1 : 1) : (a->rule > b->rule) - (a->rule < b->rule);
 }
 
-/* In a rule that fired, a condition of several literals is met whole, so its first speaks for it. */
-static double claim_of(const struct evidence *evidence, const struct firing *firing, const struct condition *condition)
-{
-    const bool counts = condition->first->subject != SUBJECT_POSITION &&
-                        is_met(evidence->book->model, condition->first, evidence->bits, firing->row, firing->column);
-    return counts ? condition_strictness(evidence->book->encoder, condition) : 0;
-}
-
 static void share_lead(struct evidence *evidence, const struct firing *firing)
 {
-    struct conditions conditions;
-    conditions_open(&conditions, evidence->book, firing->rule);
-    double claims = 0;
-    for (uint32_t n = 0; n < conditions.count; n++)
-        claims += claim_of(evidence, firing, &conditions.list[n]);
-    for (uint32_t n = 0; n < conditions.count; n++) {
-        const uint32_t feature = conditions.list[n].first->feature;
-        const double claim = claim_of(evidence, firing, &conditions.list[n]);
-        if (claim > 0)
-            evidence->credit[literals_input_bit(evidence->book->model, feature, firing->row, firing->column)] +=
-                (double)firing->lead * claim / claims;
-    }
-    conditions_close(&conditions);
+    const struct model *model = evidence->book->model;
+    struct meaning *literals = rule_meanings(evidence->book, firing->rule);
+    uint32_t met = 0;
+    for (uint32_t n = 0; n < firing->rule->literal_count; n++)
+        if (literals[n].subject != SUBJECT_POSITION &&
+            is_met(model, &literals[n], evidence->bits, firing->row, firing->column))
+            literals[met++] = literals[n];
+    for (uint32_t n = 0; n < met; n++)
+        evidence->credit[literals_input_bit(model, literals[n].feature, firing->row, firing->column)] +=
+            (double)firing->lead / met;
+    free(literals);
 }
 
 void evidence_weigh(struct evidence *evidence, uint32_t output, uint32_t rival)
@@ -99,38 +88,10 @@ void evidence_weigh(struct evidence *evidence, uint32_t output, uint32_t rival)
     evidence->rival = rival;
     for (struct firing *firing = evidence->firings; firing < evidence->firings + evidence->count; firing++) {
         firing->lead = ((int64_t)rule_weight(firing->rule, output) - rule_weight(firing->rule, rival)) * firing->output;
-        if (firing->lead)
+        if (firing->lead && rulebook_is_drawn(evidence->book))
             share_lead(evidence, firing);
     }
     qsort(evidence->firings, evidence->count, sizeof *evidence->firings, by_lead);
-}
-
-static void weigh_words(const struct evidence *evidence, const struct rule *rule, double *effects)
-{
-    const struct rulebook *book = evidence->book;
-    const double lead = (double)rule_weight(rule, evidence->output) - rule_weight(rule, evidence->rival);
-    struct meaning *literals = rule_meanings(book, rule), *end = literals + rule->literal_count;
-    double slack = book->tolerance;
-    for (const struct meaning *next = literals; next < end; next++)
-        slack -= !is_met(book->model, next, evidence->bits, 0, 0);
-    for (const struct meaning *next = literals; next < end; next++) {
-        const bool both_ways = (next > literals && next[-1].feature == next->feature) ||
-                               (next + 1 < end && next[1].feature == next->feature);
-        if (next->bit.test == TM_TEST_CONTAINS && bit_is_set(evidence->bits, next->feature) && !both_ways)
-            effects[next->feature] += lead * (fmax(slack, 0) - fmax(slack + (next->negated ? 1 : -1), 0));
-    }
-    free(literals);
-}
-
-json_t *evidence_words(const struct evidence *evidence)
-{
-    const struct rulebook *book = evidence->book;
-    double *effects = job_allocate(book->model->shape.input_bits, sizeof *effects);
-    for (uint32_t n = 0; n < book->count && !rulebook_is_drawn(book); n++)
-        weigh_words(evidence, &book->rules[n], effects);
-    json_t *words = credit_by_word(book, effects);
-    free(effects);
-    return words;
 }
 
 struct part {
@@ -148,7 +109,7 @@ static int by_size(const void *left, const void *right)
 
 /* Frees `parts`. */
 static json_t *list_parts(const struct rulebook *book, struct part *parts, uint32_t count,
-                          json_t *(*name)(const struct rulebook *, uint32_t))
+                          json_t *(*name)(const struct rulebook *, uint32_t), word_annotator *annotate)
 {
     double whole = 0;
     for (uint32_t n = 0; n < count; n++) {
@@ -157,9 +118,13 @@ static json_t *list_parts(const struct rulebook *book, struct part *parts, uint3
     }
     qsort(parts, count, sizeof *parts, by_size);
     json_t *list = json_array();
-    for (uint32_t n = 0; n < count && parts[n].votes != 0; n++)
-        json_array_append_new(list, json_pack("{so sf sf}", "name", name(book, parts[n].number), "votes",
-                                              parts[n].votes, "share", parts[n].votes / whole));
+    for (uint32_t n = 0; n < count && parts[n].votes != 0; n++) {
+        json_t *part = json_pack("{so sf sf}", "name", name(book, parts[n].number), "votes", parts[n].votes, "share",
+                                 parts[n].votes / whole);
+        if (annotate)
+            annotate(book, parts[n].number, part);
+        json_array_append_new(list, part);
+    }
     free(parts);
     return list;
 }
@@ -184,7 +149,7 @@ json_t *credit_by_column(const struct rulebook *book, const double *credit)
     struct part *parts = job_allocate(count, sizeof *parts);
     for (uint32_t bit = 0; count && bit < book->model->shape.input_bits; bit++)
         parts[column_of_bit(book->encoder, bit)].votes += credit[bit];
-    return list_parts(book, parts, count, wording_column);
+    return list_parts(book, parts, count, wording_column, NULL);
 }
 
 static json_t *word_of(const struct rulebook *book, uint32_t bit)
@@ -192,7 +157,7 @@ static json_t *word_of(const struct rulebook *book, uint32_t bit)
     return json_string(book->encoder->bits[bit].text);
 }
 
-json_t *credit_by_word(const struct rulebook *book, const double *credit)
+json_t *credit_by_word(const struct rulebook *book, const double *credit, word_annotator *annotate)
 {
     const struct tm_encoder *encoder = book->encoder;
     const uint32_t count = encoder->layout == TM_TABLE ? encoder->width : 0;
@@ -200,7 +165,7 @@ json_t *credit_by_word(const struct rulebook *book, const double *credit)
     for (uint32_t bit = 0; bit < count; bit++)
         if (encoder->bits[bit].test == TM_TEST_CONTAINS)
             parts[bit].votes = credit[bit];
-    return list_parts(book, parts, count, word_of);
+    return list_parts(book, parts, count, word_of, annotate);
 }
 
 double *credit_by_pixel(const struct rulebook *book, const double *credit)

@@ -20,7 +20,7 @@ struct evidence {
 
     /* Set by evidence_weigh. */
     uint32_t output, rival; /* the rival may be NO_OUTPUT */
-    double *credit;         /* [input_bits]: each firing's lead, split over the met conditions by strictness */
+    double *credit;         /* [input_bits]: where rules are drawn, each firing's lead split over its met pixels */
 };
 
 void evidence_open(struct evidence *evidence, const struct rulebook *book, const uint32_t *bits, struct pulse *pulse);
@@ -28,12 +28,6 @@ void evidence_close(struct evidence *evidence);
 
 /* Sorts the firings by their lead, largest first, and shares it out. */
 void evidence_weigh(struct evidence *evidence, uint32_t output, uint32_t rival);
-
-/*
- * After evidence_weigh: what the lead would lose without each word that is present, as credit_by_word lists it. A word
- * mostly acts by silencing rules, which the credit of the rules that fired cannot show.
- */
-json_t *evidence_words(const struct evidence *evidence);
 
 static inline bool bit_is_set(const uint32_t *bits, uint32_t bit)
 {
@@ -46,7 +40,9 @@ uint32_t column_of_bit(const struct tm_encoder *encoder, uint32_t bit);
 
 /* Both sum `credit` into a new array of {"name", "votes", "share"}, largest first, whose shares' sizes add up to 1. */
 json_t *credit_by_column(const struct rulebook *book, const double *credit);
-json_t *credit_by_word(const struct rulebook *book, const double *credit);
+/* Unless `annotate` is NULL, it may add to the object of each word, which is that input bit. */
+typedef void word_annotator(const struct rulebook *book, uint32_t bit, json_t *word);
+json_t *credit_by_word(const struct rulebook *book, const double *credit, word_annotator *annotate);
 
 /* [height][width], for free(). */
 double *credit_by_pixel(const struct rulebook *book, const double *credit);

@@ -3,12 +3,15 @@
  * the listed rules and the rest add up to each of the two exactly.
  */
 #include "worker/explain/conditions.h"
+#include "worker/explain/effects.h"
 #include "worker/explain/picture.h"
 #include "worker/explain/wording.h"
 #include "worker/inputs.h"
 #include "worker/kinds.h"
 #include "worker/model/decide.h"
 #include "worker/text.h"
+
+#include <math.h>
 
 enum { RULES_A_SIDE = 5, PARTS_ON_A_PAGE = 12, NUMBER_COLUMNS = 9 };
 
@@ -127,8 +130,8 @@ static json_t *explanation_to_json(const struct evidence *evidence, json_t *summ
     json_object_update(explanation, summary);
     json_object_set_new(explanation, "bias", pair_to_json(evidence, pair_of(evidence, book->bias)));
     add_rules(explanation, evidence, top);
-    json_object_set_new(explanation, "columns", credit_by_column(book, evidence->credit));
-    json_object_set_new(explanation, "words", evidence_words(evidence));
+    json_object_set_new(explanation, "columns", effects_of_columns(evidence));
+    json_object_set_new(explanation, "words", effects_of_words(evidence));
     return explanation;
 }
 
@@ -194,14 +197,18 @@ static void show_side(FILE *page, const json_t *rules, const char *side)
     }
 }
 
-static void show_parts(FILE *page, const json_t *parts, const char *title)
+/* In regression the effects are in the target's units. */
+static void show_parts(FILE *page, const json_t *explanation, const char *key, const char *title)
 {
+    const json_t *parts = json_object_get(explanation, key), *vote_value = json_object_get(explanation, "vote_value");
     if (json_array_size(parts))
-        fprintf(page, "\n%*s  %*s  %s\n", NUMBER_COLUMNS, "share", NUMBER_COLUMNS, "votes", title);
+        fprintf(page, "\n%*s  %*s  %s\n", NUMBER_COLUMNS, "share", NUMBER_COLUMNS, "effect", title);
     for (size_t n = 0; n < json_array_size(parts) && n < PARTS_ON_A_PAGE; n++) {
         const json_t *part = json_array_get(parts, n);
-        fprintf(page, "%+*.0f%%  %+*.1f  ", NUMBER_COLUMNS - 1, 100 * json_number_value(json_object_get(part, "share")),
-                NUMBER_COLUMNS, json_number_value(json_object_get(part, "votes")));
+        const double effect =
+            json_number_value(json_object_get(part, "votes")) * (vote_value ? json_number_value(vote_value) : 1);
+        fprintf(page, "%+*.0f%%  ", NUMBER_COLUMNS - 1, 100 * json_number_value(json_object_get(part, "share")));
+        fprintf(page, fabs(effect) >= 100 && fabs(effect) < 1e8 ? "%+*.0f  " : "%+*.3g  ", NUMBER_COLUMNS, effect);
         text_show(page, text_at(part, "name"), 0);
         fputc('\n', page);
     }
@@ -226,8 +233,10 @@ static void show_explanation(FILE *page, const json_t *explanation)
     fputs("bias\n", page);
     show_pair(page, json_object_get(explanation, "votes"), false);
     fputs("votes in all\n", page);
-    show_parts(page, json_object_get(explanation, "columns"), "column");
-    show_parts(page, json_object_get(explanation, "words"), "word");
+    if (json_array_size(json_object_get(explanation, "columns")) > 1 ||
+        !json_array_size(json_object_get(explanation, "words")))
+        show_parts(page, explanation, "columns", "column");
+    show_parts(page, explanation, "words", "word");
 }
 
 static void write_explanation(struct job *job, const struct evidence *evidence, json_t *summary)
@@ -240,6 +249,8 @@ static void write_explanation(struct job *job, const struct evidence *evidence, 
         wording_write_json(job_output(job), json_incref(explanation));
     else
         show_explanation(job_output(job), explanation);
+    if (!as_json && rulebook_is_drawn(evidence->book))
+        wording_hint_patterns();
     json_decref(explanation);
 }
 
@@ -248,9 +259,9 @@ static void write_picture(struct job *job, const struct evidence *evidence)
     char *const *names = evidence->book->encoder->target.names;
     picture_write(job_output(job), evidence);
     if (evidence->rival == NO_OUTPUT)
-        job_note("hint", NULL, "orange raises the vote for %s, and blue lowers it", names[evidence->output]);
+        job_note("hint", NULL, "orange raises the vote for %.200s, and blue lowers it", names[evidence->output]);
     else
-        job_note("hint", NULL, "orange speaks for %s (%d votes), and blue for %s (%d)", names[evidence->output],
+        job_note("hint", NULL, "orange speaks for %.200s (%d votes), and blue for %.200s (%d)", names[evidence->output],
                  evidence->votes[evidence->output], names[evidence->rival], evidence->votes[evidence->rival]);
 }
 
@@ -271,14 +282,29 @@ static const uint32_t *read_row(struct job *job, const struct tm_encoder *encode
     return NULL;
 }
 
+/* The rules as `rules` words them are exact too, unless the row has a category that training never saw. */
+static enum rulebook_use use_for(const struct tm_encoder *encoder, const uint32_t *bits)
+{
+    for (uint32_t n = 0; n < encoder->column_count; n++) {
+        const struct tm_column *column = &encoder->columns[n];
+        bool known = !has_few_categories(column);
+        for (uint32_t bit = 0; !known && bit < column->bit_count; bit++)
+            known = bit_is_set(bits, column->first_bit + bit);
+        if (!known)
+            return RULES_EXACT;
+    }
+    return RULES_FOR_READING;
+}
+
 void explain_prepare(struct job *job)
 {
     const uint32_t row = tm_option_integer(&job->options, TM_OPT_ROW);
-    struct rulebook book;
+    const struct tm_encoder *encoder = NULL;
     uint32_t chosen = NO_OUTPUT;
-    const bool asked = rulebook_open(&book, job, RULES_EXACT) && rulebook_chosen_output(book.encoder, job, &chosen);
-    const uint32_t *bits = asked ? read_row(job, book.encoder, row) : NULL;
-    if (bits) {
+    const bool asked = inputs_model(job, &encoder) && rulebook_chosen_output(encoder, job, &chosen);
+    const uint32_t *bits = asked ? read_row(job, encoder, row) : NULL;
+    struct rulebook book = {0};
+    if (bits && rulebook_open(&book, job, use_for(encoder, bits))) {
         struct evidence evidence;
         evidence_open(&evidence, &book, bits, job->pulse);
         pose_question(&evidence, chosen);

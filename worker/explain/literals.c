@@ -121,9 +121,6 @@ uint32_t literals_simplify(struct meaning *meanings, uint32_t count)
     return kept;
 }
 
-/* Where a column has more, its rare categories may have been left without a bit. */
-enum { FEW_CATEGORIES = 16 };
-
 uint32_t literals_assume_known(const struct tm_encoder *encoder, struct meaning *meanings, uint32_t count)
 {
     uint32_t kept = 0;
@@ -132,7 +129,7 @@ uint32_t literals_assume_known(const struct tm_encoder *encoder, struct meaning 
         end = scan_subject(meanings, first, count, &first_true);
         const struct tm_column *column =
             meanings[first].bit.test == TM_TEST_EQUALS && !first_true ? &encoder->columns[meanings[first].index] : NULL;
-        if (!column || column->bit_count > FEW_CATEGORIES || end - first + 1 < column->bit_count) {
+        if (!column || !has_few_categories(column) || end - first + 1 < column->bit_count) {
             while (first < end)
                 meanings[kept++] = meanings[first++];
             continue;

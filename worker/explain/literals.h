@@ -38,6 +38,13 @@ void literals_sort(struct meaning *meanings, uint32_t count);
 /* Drops from a sorted list what the rest implies, and returns how many are left: 0 if no example can meet them all. */
 uint32_t literals_simplify(struct meaning *meanings, uint32_t count);
 
+/* Whether to take a column to have no categories but those with a bit. Of many, rare ones may have been left out. */
+static inline bool has_few_categories(const struct tm_column *column)
+{
+    enum { FEW = 16 };
+    return column->kind == TM_COLUMN_CATEGORY && column->bit_count <= FEW;
+}
+
 /*
  * For a simplified list: where it excludes all but one of a column's few categories, names that one instead. That is
  * the same for every category seen in training. Returns the new count, which is 0 if it excludes them all.

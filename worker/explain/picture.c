@@ -7,14 +7,16 @@
 
 enum { PANEL_SIZE = 336, COLOURS = 3, GAP = 1 };
 
-/* The share of a pixel's bits that are set, over all its channels and levels. */
-static double brightness(const struct evidence *evidence, uint32_t pixel)
+/* The share of a pixel's bits that are set: in that colour's levels if there are three channels, else in all. */
+static double brightness(const struct evidence *evidence, size_t pixel, uint32_t colour)
 {
-    const struct tm_machine *machine = &evidence->book->model->machine;
+    const struct tm_encoder *encoder = evidence->book->encoder;
+    const bool coloured = encoder->grid.channels == COLOURS;
+    const uint32_t planes = coloured ? encoder->grid.levels : encoder->channels, first = coloured ? colour * planes : 0;
     uint32_t set = 0;
-    for (uint32_t channel = 0; channel < machine->channels; channel++)
-        set += bit_is_set(evidence->bits, channel * machine->height * machine->width + pixel);
-    return (double)set / machine->channels;
+    for (uint32_t plane = first; plane < first + planes; plane++)
+        set += bit_is_set(evidence->bits, plane * encoder->height * encoder->width + pixel);
+    return (double)set / planes;
 }
 
 /* `weight` runs from -1 to 1. The picture is dimmed under the colours, which would be lost on white. */
@@ -37,11 +39,14 @@ static uint8_t *paint(const struct evidence *evidence, size_t height, size_t wid
     for (size_t y = 0; y < height; y++) {
         uint8_t *row = panels + y * across * COLOURS;
         for (size_t x = 0; x < width + GAP; x++) {
-            const double bright = x < width ? brightness(evidence, y * width + x) : 1;
-            for (int n = 0; n < COLOURS; n++)
+            double grey = 0;
+            for (uint32_t n = 0; n < COLOURS; n++) {
+                const double bright = x < width ? brightness(evidence, y * width + x, n) : 1;
                 row[x * COLOURS + n] = (uint8_t)(255 * bright);
+                grey += bright / COLOURS;
+            }
             if (x < width)
-                blend(row + (width + GAP + x) * COLOURS, bright, most > 0 ? credit[y * width + x] / most : 0);
+                blend(row + (width + GAP + x) * COLOURS, grey, most > 0 ? credit[y * width + x] / most : 0);
         }
     }
     free(credit);

@@ -17,10 +17,10 @@
 /* These keep a page to a few megabytes, whatever the model. */
 enum { MOST_RULES = 3000, MOST_PIXELS = 2000000, MOST_POINTS = 3000, MOST_PARTS = 30 };
 
-static json_t *settings_to_json(const struct tm_machine *machine)
+static json_t *settings_to_json(const struct model *model)
 {
     struct phrase phrase;
-    settings_show_machine(phrase_open(&phrase), machine);
+    settings_show_model(phrase_open(&phrase), model);
     return phrase_close(&phrase);
 }
 
@@ -50,12 +50,19 @@ static json_t *first_parts(json_t *parts)
     return parts;
 }
 
+static void add_leaning(const struct rulebook *book, uint32_t bit, json_t *word)
+{
+    const struct leaning leaning = book->leanings[bit];
+    json_object_update_new(word,
+                           json_pack("{sI sb}", "output", (json_int_t)leaning.output, "raises", leaning.pull > 0));
+}
+
 static void add_importance(json_t *facts, const struct rulebook *book, const struct trial *trial)
 {
     json_t *shuffled = trial ? importance_by_shuffling(book, trial) : NULL;
     json_object_set_new(facts, "shuffled", json_boolean(shuffled));
     json_object_set_new(facts, "columns", first_parts(shuffled ? shuffled : credit_by_column(book, book->emphasis)));
-    json_object_set_new(facts, "words", first_parts(credit_by_word(book, book->emphasis)));
+    json_object_set_new(facts, "words", first_parts(credit_by_word(book, book->emphasis, add_leaning)));
 }
 
 /* A report gets passed around, and the folders of whoever made it need not go along. */
@@ -107,12 +114,11 @@ static json_t *gather_facts(const struct job *job, const struct ranking *ranking
     json_t *outputs = json_array();
     for (uint32_t k = 0; k < model->machine.outputs; k++)
         json_array_append_new(outputs, json_string(book->encoder->target.names[k]));
-    json_t *facts =
-        json_pack("{so? so? so so so sb sI sO si si so}", "model", file_name(job, "model"), "data",
-                  file_name(job, "data"), "outputs", outputs, "machine", model_machine_to_json(&model->machine),
-                  "settings", settings_to_json(&model->machine), "refit", model->refit.table != NULL, "epochs",
-                  (json_int_t)model->epochs, "history", model->history, "rows", ranking->rows, "rule_count",
-                  ranking->count, "rules", rules_to_json(ranking));
+    json_t *facts = json_pack(
+        "{so? so? so so so sb sI sO si si so}", "model", file_name(job, "model"), "data", file_name(job, "data"),
+        "outputs", outputs, "machine", model_machine_to_json(&model->machine), "settings", settings_to_json(model),
+        "refit", model->refit.table != NULL, "epochs", (json_int_t)model->epochs, "history", model->history, "rows",
+        ranking->rows, "rule_count", ranking->count, "rules", rules_to_json(ranking));
     add_importance(facts, book, trial);
     if (ranking->labelled)
         add_scores(facts, book, trial);

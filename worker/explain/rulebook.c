@@ -112,6 +112,7 @@ static void measure_emphasis(struct rulebook *book, struct pulse *pulse)
 {
     const struct model *model = book->model;
     const uint32_t features = model->shape.features;
+    const bool classes = model->machine.task == TM_CLASSIFY;
     double *pull = job_allocate(features, sizeof *pull);
     for (uint32_t output = 0; output < model->machine.outputs; output++) {
         for (const struct rule *rule = book->rules; rule < book->rules + book->count; rule++) {
@@ -120,6 +121,9 @@ static void measure_emphasis(struct rulebook *book, struct pulse *pulse)
                 pull[rule->literals[n] % features] += rule->literals[n] < features ? part : -part;
         }
         for (uint32_t feature = 0; feature < features; feature++) {
+            struct leaning *leaning = &book->leanings[feature];
+            if (output == 0 || (classes ? pull[feature] > leaning->pull : fabs(pull[feature]) > fabs(leaning->pull)))
+                *leaning = (struct leaning){output, pull[feature]};
             book->emphasis[feature] += fabs(pull[feature]);
             pull[feature] = 0;
         }
@@ -142,6 +146,7 @@ bool rulebook_open(struct rulebook *book, struct job *job, enum rulebook_use use
     read_clauses(book, job->pulse);
     merge_equal_rules(book);
     book->emphasis = job_allocate(model->shape.input_bits, sizeof *book->emphasis);
+    book->leanings = job_allocate(model->shape.input_bits, sizeof *book->leanings);
     if (!rulebook_is_drawn(book))
         measure_emphasis(book, job->pulse);
     return true;
@@ -156,6 +161,7 @@ void rulebook_close(struct rulebook *book)
     free(book->rules);
     free(book->bias);
     free(book->emphasis);
+    free(book->leanings);
 }
 
 /* The name as written comes first; failing that, names match as they do in a data file. */

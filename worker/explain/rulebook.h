@@ -26,6 +26,12 @@ struct rule {
     struct rule_weight *weights; /* by output */
 };
 
+/* The output that a set bit moves most, and how far. Among classes it is the one that the bit raises most. */
+struct leaning {
+    uint32_t output;
+    double pull;
+};
+
 /* For reading, "sex != male" and "sex = female" are one rule, which is not exact for a category unseen in training. */
 enum rulebook_use { RULES_EXACT, RULES_FOR_READING };
 
@@ -36,8 +42,9 @@ struct rulebook {
     uint32_t tolerance; /* a rule's output is this less its misses, and at least 0; 1 unless the machine is fuzzy */
     int32_t *bias;      /* [outputs] */
     uint32_t count;
-    struct rule *rules; /* in the order of their clauses */
-    double *emphasis;   /* [input_bits]: how far the rules pull one way on a bit; 0 in images and with patches */
+    struct rule *rules;       /* in the order of their clauses */
+    double *emphasis;         /* [input_bits]: how far the rules pull one way on a bit; 0 in images and with patches */
+    struct leaning *leanings; /* [input_bits], likewise */
 };
 
 /* From the job's model, which it borrows. False means that the job has been refused. */

@@ -54,7 +54,7 @@ static json_t *render(struct job *job, const struct ranking *ranking, const stru
     }
 
     if (!as_json && shown && rulebook_is_drawn(ranking->book))
-        job_note("hint", NULL, "in a pattern, # is bright, o is dark, + is in between and . is either");
+        wording_hint_patterns();
     if (!as_json && !limited && shown < ranking->count)
         job_note("hint", NULL, "showing %u of %u rules; --top 0 shows all", shown, ranking->count);
     if (!ranking->count)

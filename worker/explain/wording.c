@@ -67,13 +67,24 @@ static void say_value(FILE *out, enum unit unit, double value)
     }
 }
 
+/* A count is never below 0, nor a flag above 1. Other columns may well outgrow their range in training. */
+static void close_range(const struct tm_column *column, double *low, double *high)
+{
+    if (column->low == 0 && *high == 0)
+        *low = 0;
+    if (column->low == 0 && column->high == 1 && *low == 1)
+        *high = 1;
+}
+
 static void say_range(FILE *out, const struct tm_encoder *encoder, const struct condition *condition)
 {
     const struct meaning *first = condition->first;
     const enum unit unit = unit_of(encoder, first);
     const bool whole = unit == UNIT_WHOLE || unit == UNIT_WEEKDAY;
-    const double low = whole ? floor(condition->above) + 1 : condition->above;
-    const double high = whole ? floor(condition->at_most) : condition->at_most;
+    double low = whole ? floor(condition->above) + 1 : condition->above;
+    double high = whole ? floor(condition->at_most) : condition->at_most;
+    if (unit == UNIT_WHOLE && first->bit.part == TM_PART_VALUE)
+        close_range(&encoder->columns[first->index], &low, &high);
     if (unit == UNIT_BIT) {
         fputs(first->negated ? "NOT " : "", out);
     } else if (isfinite(low) && isfinite(high) && low != high) {
@@ -89,18 +100,40 @@ static void say_range(FILE *out, const struct tm_encoder *encoder, const struct 
     say_value(out, unit, isfinite(high) ? high : low);
 }
 
-static void say_categories(FILE *out, const struct condition *condition)
+/* For a condition that excludes `count` categories: the column's others, of which there are `left`. */
+static void say_other_categories(FILE *out, const struct tm_encoder *encoder, const struct meaning *excluded,
+                                 uint32_t count, uint32_t left)
+{
+    uint32_t bit = encoder->columns[excluded->index].first_bit, said = 0;
+    fputs(left > 1 ? " in {" : " = ", out);
+    for (uint32_t n = 0; said < left; bit++) {
+        if (n < count && excluded[n].feature == bit)
+            n++;
+        else
+            fprintf(out, "%s%s", said++ ? ", " : "", encoder->bits[bit].text);
+    }
+    fputs(left > 1 ? "}" : "", out);
+}
+
+static void say_categories(FILE *out, const struct rulebook *book, const struct condition *condition)
 {
     const struct meaning *first = condition->first;
+    const struct tm_column *column = &book->encoder->columns[first->index];
     const uint32_t count = condition->count - (first[condition->count - 1].bit.test == TM_TEST_MISSING);
+    const uint32_t left = column->bit_count - column_flags_missing(book->encoder, first->index) - count;
+    if (book->use == RULES_FOR_READING && has_few_categories(column) && first->negated && left && left <= count) {
+        say_other_categories(out, book->encoder, first, count, left);
+        return;
+    }
     fputs(count > 1 ? " not in {" : first->negated ? " != " : " = ", out);
     for (uint32_t n = 0; n < count; n++)
         fprintf(out, "%s%s", n ? ", " : "", first[n].bit.text);
     fputs(count > 1 ? "}" : "", out);
 }
 
-static void say_condition(FILE *out, const struct tm_encoder *encoder, const struct condition *condition)
+static void say_condition(FILE *out, const struct rulebook *book, const struct condition *condition)
 {
+    const struct tm_encoder *encoder = book->encoder;
     const struct meaning *first = condition->first;
     const enum tm_test test = first->bit.test;
     const bool or_missing = condition->missing && (test == TM_TEST_ABOVE || test == TM_TEST_EQUALS) &&
@@ -111,7 +144,7 @@ static void say_condition(FILE *out, const struct tm_encoder *encoder, const str
     else
         say_column(out, encoder, first->index);
     if (test == TM_TEST_EQUALS)
-        say_categories(out, condition);
+        say_categories(out, book, condition);
     if (test == TM_TEST_CONTAINS)
         fprintf(out, " has \"%s\"", first->bit.text);
     if (test == TM_TEST_MISSING)
@@ -161,7 +194,7 @@ static void say_conditions(FILE *out, const struct conditions *conditions)
     for (const struct condition *next = conditions->list; next < end; next++) {
         if (!lacks_word(next)) {
             fputs(said++ ? between : "", out);
-            say_condition(out, conditions->book->encoder, next);
+            say_condition(out, conditions->book, next);
         }
     }
     for (const struct condition *next = conditions->list; next < end; next++) {
@@ -192,26 +225,38 @@ static void say_place(FILE *out, const struct conditions *conditions, enum axis 
         fprintf(out, ", %s %s%.0f-%.0f", name, low > high ? "near " : "", fmin(low, high), fmax(low, high));
 }
 
+/* A fuzzy rule may want a pixel both above and below. Whatever its value, that is a miss. */
+static char mark_of(const struct condition *first, const struct condition *end)
+{
+    double above = -INFINITY, at_most = INFINITY;
+    for (const struct condition *next = first; next < end && same_subject(next->first, first->first); next++) {
+        above = fmax(above, next->above);
+        at_most = fmin(at_most, next->at_most);
+    }
+    return above >= at_most ? '.' : !isfinite(at_most) ? '#' : !isfinite(above) ? 'o' : '+';
+}
+
 static json_t *draw(const struct conditions *conditions)
 {
-    static const char marks[] = ".#o+"; /* by whether a pixel has a lower bound (1) and an upper one (2) */
     const struct window window = literals_window(conditions->book->model, conditions->book->encoder);
     const size_t area = (size_t)window.height * window.width, length = (size_t)(window.width + 1) * window.channels;
-    uint8_t *bounds = job_allocate(area, window.channels);
-    for (const struct condition *next = conditions->list; next < conditions->list + conditions->count; next++)
-        if (next->first->subject == SUBJECT_PIXEL)
-            bounds[next->first->index] |= (isfinite(next->above) ? 1 : 0) | (isfinite(next->at_most) ? 2 : 0);
+    char *marks = memset(job_allocate(area, window.channels), '.', area * window.channels);
+    const struct condition *end = conditions->list + conditions->count;
+    for (const struct condition *next = conditions->list; next < end; next++)
+        if (next->first->subject == SUBJECT_PIXEL &&
+            (next == conditions->list || !same_subject(next[-1].first, next->first)))
+            marks[next->first->index] = mark_of(next, end);
 
     json_t *rows = json_array();
     char *row = memset(job_allocate(length, 1), ' ', length);
     for (size_t y = 0; y < window.height; y++) {
         for (size_t channel = 0; channel < window.channels; channel++)
             for (size_t x = 0; x < window.width; x++)
-                row[channel * (window.width + 1) + x] = marks[bounds[channel * area + y * window.width + x]];
+                row[channel * (window.width + 1) + x] = marks[channel * area + y * window.width + x];
         json_array_append_new(rows, json_stringn(row, length - 1));
     }
     free(row);
-    free(bounds);
+    free(marks);
     return rows;
 }
 
@@ -222,7 +267,7 @@ void wording_describe(const struct rulebook *book, const struct rule *rule, json
     conditions_open(&conditions, book, rule);
     FILE *out = phrase_open(&phrase);
     if (book->tolerance > 1)
-        fprintf(out, "%u less the misses of: ", book->tolerance);
+        fprintf(out, "fewer than %u misses in: ", book->tolerance);
     if (rulebook_is_drawn(book)) {
         fprintf(out, "pattern %u", rule->clause);
         say_place(out, &conditions, AXIS_ROW);
@@ -245,6 +290,11 @@ void wording_show_pattern(FILE *page, const json_t *object, int indent)
             fprintf(page, " %c", *mark);
         fputc('\n', page);
     }
+}
+
+void wording_hint_patterns(void)
+{
+    job_note("hint", NULL, "in a pattern, # is bright, o is dark, + is in between and . is either");
 }
 
 json_t *wording_column(const struct rulebook *book, uint32_t column)

@@ -20,6 +20,9 @@ void wording_describe(const struct rulebook *book, const struct rule *rule, json
 /* Writes the "pattern" of `object`, if it has one. */
 void wording_show_pattern(FILE *page, const json_t *object, int indent);
 
+/* Tells the user what the marks mean. */
+void wording_hint_patterns(void);
+
 /* These return new JSON strings. A column is a table's, or a value of a grid that is not drawn. */
 json_t *wording_column(const struct rulebook *book, uint32_t column);
 /* "species = Adelie", "NOT happy" or "price +1250". */

@@ -3,6 +3,7 @@
 
 #include "worker/learn/defaults.h"
 #include "worker/learn/finish.h"
+#include "worker/text.h"
 
 #include <string.h>
 
@@ -69,6 +70,13 @@ double settings_validation(const struct tm_options *options, const struct model 
     return !tm_option_is_set(options, TM_OPT_EPOCHS) || wants_refit(options, NULL) ? DEFAULT_VALIDATION_SHARE : 0;
 }
 
+static uint32_t default_max_features(void)
+{
+    struct tm_options unset;
+    tm_options_init(&unset, TM_JOB_TRAIN);
+    return tm_option_integer(&unset, TM_OPT_MAX_FEATURES);
+}
+
 static bool contradicts(const struct model *from, const struct tm_options *options, enum tm_option_id id)
 {
     if (id == TM_OPT_VALIDATION)
@@ -79,6 +87,13 @@ static bool contradicts(const struct model *from, const struct tm_options *optio
         const char *before = json_string_value(json_object_get(from->recipe, "booleanize"));
         return !before || strcmp(before, tm_option_text(options, id)) != 0;
     }
+    if (id == TM_OPT_MAX_FEATURES) {
+        const json_t *before = json_object_get(from->recipe, "max_features");
+        return tm_option_integer(options, id) != (before ? json_integer_value(before) : default_max_features());
+    }
+    if (id == TM_OPT_SHAPE)
+        return tm_option_size(options, id).height != from->machine.height ||
+               tm_option_size(options, id).width != from->machine.width;
     struct tm_machine changed = from->machine;
     apply_option(&changed, options, id);
     json_t *before = model_machine_to_json(&from->machine), *after = model_machine_to_json(&changed);
@@ -214,6 +229,8 @@ void settings_store_recipe(const struct settings *settings, const struct tm_opti
     json_object_set_new(recipe, "refit", json_boolean(settings->refit));
     if (tm_option_is_set(options, TM_OPT_PENALTY))
         json_object_set_new(recipe, "penalty", json_real(tm_option_real(options, TM_OPT_PENALTY)));
+    if (tm_option_integer(options, TM_OPT_MAX_FEATURES) != default_max_features())
+        json_object_set_new(recipe, "max_features", json_integer(tm_option_integer(options, TM_OPT_MAX_FEATURES)));
     if (tm_option_is_set(options, TM_OPT_BOOLEANIZE))
         json_object_set_new(recipe, "booleanize", json_string(tm_option_text(options, TM_OPT_BOOLEANIZE)));
 }
@@ -240,4 +257,23 @@ void settings_show_machine(FILE *stream, const struct tm_machine *machine)
             machine->negated ? "" : " --no-negated", machine->boost ? "" : " --no-boost",
             machine->focused_negatives ? " --focused-negatives" : "", machine->balance ? " --balance" : "",
             machine->batch, machine->seed);
+}
+
+void settings_show_model(FILE *stream, const struct model *model)
+{
+    const json_t *booleanize = json_object_get(model->recipe, "booleanize");
+    const json_t *max_features = json_object_get(model->recipe, "max_features");
+    const json_t *penalty = json_object_get(model->recipe, "penalty");
+    const bool refit = json_is_true(json_object_get(model->recipe, "refit"));
+    settings_show_machine(stream, &model->machine);
+    if (json_is_string(booleanize)) {
+        fputs(" --booleanize ", stream);
+        text_show(stream, json_string_value(booleanize), 0);
+    }
+    if (max_features)
+        fprintf(stream, " --max-features %.0f", json_number_value(max_features));
+    fprintf(stream, " --validation %.15g %s", json_number_value(json_object_get(model->recipe, "validation")),
+            refit ? "--refit" : "--no-refit");
+    if (penalty && refit)
+        fprintf(stream, " --penalty %.15g", json_number_value(penalty));
 }

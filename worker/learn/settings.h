@@ -35,4 +35,7 @@ void settings_store_recipe(const struct settings *settings, const struct tm_opti
 /* Writes the options that would give `machine`, as they are typed. */
 void settings_show_machine(FILE *stream, const struct tm_machine *machine);
 
+/* The same, and then those of its recipe. */
+void settings_show_model(FILE *stream, const struct model *model);
+
 #endif

@@ -51,11 +51,11 @@ function plot(series, {label, xTitle, yFormat = brief, xStep = 0}) {
         series.map(one => svg("g", {class: one.name}, marks(one))));
 }
 
-function bars(parts) {
+function bars(parts, caption) {
     return html("table", {class: "bars"}, parts.map(part => html("tr", {},
         html("td", {}, quoted(part.name)),
         html("td", {}, html("div", {style: `width: ${percent(part.share / parts[0].share)}`})),
-        html("td", {}, percent(part.share)))));
+        html("td", {}, caption(part)))));
 }
 
 function pattern(rule) {

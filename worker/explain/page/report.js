@@ -88,12 +88,21 @@ function errors() {
     return facts.classes ? classScores() : facts.points?.length > 0 && residuals();
 }
 
-function importance(id, title) {
-    const about = id === "columns" && facts.shuffled
-        ? "How far the votes move when it is shuffled" : "How much of the rules' weight rests on it";
+function importance(id, title, about, caption) {
     const telling = facts[id].length > (facts.words.length ? 1 : 0);
-    return telling && section(id, title, about, html("div", {class: "scroll short"}, bars(facts[id])));
+    return telling && section(id, title, about, html("div", {class: "scroll short"}, bars(facts[id], caption)));
 }
+
+const columnImportance = () => importance("columns", "Column importance",
+    facts.shuffled ? "How far the votes move when it is shuffled" : "How much of the rules' weight rests on it",
+    column => percent(column.share));
+
+const wordImportance = () => importance("words", "Word importance",
+    "The rules' weight on it, and what it speaks for", word => quoted({
+        classify: facts.outputs[word.output],
+        multilabel: `${word.raises ? "" : "NOT "}${facts.outputs[word.output]}`,
+        regress: word.raises ? "higher" : "lower",
+    }[machine.task]));
 
 function gallery() {
     const shelf = name => {
@@ -115,7 +124,7 @@ function ruleColumns() {
         n % 2 ? html("span", {class: "joint"}, part) : quoted(part));
     const columns = [
         {key: "pattern", title: "", show: pattern},
-        {key: "text", title: "if", show: conditions},
+        {key: "text", title: "if", style: "conditions", show: conditions},
         {key: "outcome", title: "then", style: "outcome", show: rule => quoted(rule.outcome)},
         {key: "weight", format: count},
         {key: "covers", format: percent},
@@ -179,8 +188,7 @@ function settings() {
 fill(document.querySelector("main"), {}, [
     heading(),
     figures(),
-    html("div", {class: "cards"}, learningCurve(), errors(), importance("columns", "Column importance"),
-        importance("words", "Word importance")),
+    html("div", {class: "cards"}, learningCurve(), errors(), columnImportance(), wordImportance()),
     gallery(),
     ruleTable(),
     settings(),
