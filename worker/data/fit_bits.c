@@ -157,8 +157,8 @@ static bool add_column(struct tm_fitting *fitting, uint32_t number)
         return true;
     const struct tm_profile *profile = &fitting->profiles[number];
     const bool words = column->kind == TM_COLUMN_TEXT || column->kind == TM_COLUMN_CATEGORY;
-    const bool placeholders = !words && profile->text && profile->text->placeholder_in_training;
-    const bool flagged = (profile->missing_in_training || placeholders) && column->kind != TM_COLUMN_BIT;
+    const bool flagged =
+        (profile->missing_in_training || (!words && profile->placeholder_in_training)) && column->kind != TM_COLUMN_BIT;
     if (!add_values(fitting, number) ||
         (flagged && !add_bit(fitting, (struct tm_bit){.column = number, .test = TM_TEST_MISSING})))
         return false;

@@ -63,7 +63,7 @@ static bool add_text(struct tm_profile *profile, const struct tm_reader *reader,
         if (profile->others == 0 && profile->dates > SURELY_DATES)
             return true;
     } else if (profile->request == TM_ANY_KIND && tm_cell_is_placeholder(cell)) {
-        text->placeholder_in_training |= training;
+        profile->placeholder_in_training |= training;
     } else {
         if (profile->others++ == 0) {
             text->odd_line = reader->line;

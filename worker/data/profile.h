@@ -14,8 +14,7 @@ struct tm_word_profile {
     struct tm_dictionary spellings; /* of training cells that are not numbers, with their counts */
     uint32_t uncounted;             /* training cells that found the dictionary full */
     uint64_t words;
-    uint32_t figures; /* cells that begin with a digit, and are neither number nor date */
-    bool placeholder_in_training;
+    uint32_t figures;  /* cells that begin with a digit, and are neither number nor date */
     uint64_t odd_line; /* the first cell that is neither number nor date */
     char odd_text[64];
 };
@@ -24,7 +23,7 @@ struct tm_word_profile {
 struct tm_profile {
     enum tm_request request;
     uint32_t numbers, dates, others, missing;
-    bool missing_in_training, beyond_bits;
+    bool missing_in_training, placeholder_in_training, beyond_bits;
     struct tm_sample sample; /* of the numbers */
     struct tm_word_profile *text;
 };

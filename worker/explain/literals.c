@@ -77,18 +77,18 @@ static bool same_scale(const struct meaning *a, const struct meaning *b)
 /* What literal n adds. Its subject ends at `end`, and `first_true` is the first literal there that is not negated. */
 static enum verdict judge(const struct meaning *meanings, uint32_t n, uint32_t end, const struct meaning *first_true)
 {
-    const struct meaning *literal = &meanings[n];
-    const struct meaning *before = n ? literal - 1 : NULL, *after = n + 1 < end ? literal + 1 : NULL;
-    if (after && after->feature == literal->feature)
+    const struct meaning *literal = &meanings[n], *after = literal + 1;
+    const bool last = n + 1 == end;
+    if (!last && after->feature == literal->feature)
         return IMPOSSIBLE;
     const bool exclusive = literal->bit.test == TM_TEST_MISSING || literal->bit.test == TM_TEST_EQUALS;
     if (first_true && first_true != literal && (exclusive || first_true->bit.test == TM_TEST_MISSING))
         return literal->negated ? IMPLIED : IMPOSSIBLE;
     if (literal->bit.test != TM_TEST_ABOVE)
         return NEEDED;
-    if (after && same_scale(literal, after) && !after->negated)
+    if (!last && same_scale(literal, after) && !after->negated)
         return literal->negated ? IMPOSSIBLE : IMPLIED;
-    return before && same_scale(literal, before) && before->negated ? IMPLIED : NEEDED;
+    return n > 0 && same_scale(literal, literal - 1) && literal[-1].negated ? IMPLIED : NEEDED;
 }
 
 /* The end of the subject that starts at `first`. */
