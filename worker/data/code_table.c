@@ -76,17 +76,29 @@ static void note(struct surprise *surprise, const struct tm_coder *coder, const 
 }
 
 /*
- * Sets those of `span` bits whose thresholds are below the value. No branch depends on the value: it would be
- * mispredicted half the time.
+ * How many of the sorted thresholds are below the value. It finds the block and then counts within it, since the steps
+ * of a binary search wait for each other, or else are mispredicted half the time.
  */
+static uint32_t count_below(const double *thresholds, uint32_t count, double value)
+{
+    enum { BLOCK = 8 };
+    uint32_t below = 0, start = 0;
+    if (count < BLOCK) {
+        for (uint32_t i = 0; i < count; i++)
+            below += value > thresholds[i];
+        return below;
+    }
+    for (uint32_t next = BLOCK; next < count; next += BLOCK)
+        start += BLOCK * (value > thresholds[next - 1]);
+    start = start < count - BLOCK ? start : count - BLOCK;
+    for (size_t i = 0; i < BLOCK; i++)
+        below += value > thresholds[start + i];
+    return start + below;
+}
+
 static void fill_thermometer(const struct table *table, uint32_t first, uint32_t span, double value, uint32_t *words)
 {
-    if (span == 0)
-        return;
-    uint32_t end = first;
-    for (uint32_t left = span; left > 1; left -= left / 2)
-        end += (value > table->thresholds[end + left / 2 - 1]) * (left / 2);
-    end += value > table->thresholds[end];
+    const uint32_t end = first + count_below(table->thresholds + first, span, value);
     uint32_t from = UINT32_MAX << first % 32;
     for (uint32_t word = first / 32; word * 32 < first + span; word++, from = UINT32_MAX) {
         const int32_t reach = (int32_t)(end - word * 32), above_zero = reach > 0 ? reach : 0;

@@ -144,12 +144,19 @@ static bool read_time_alone(struct tm_cell cell, double *seconds)
     return true;
 }
 
+static bool has_digit(const char *at)
+{
+    while (*at && (*at < '0' || *at > '9'))
+        at++;
+    return *at;
+}
+
 enum tm_date_reading tm_cell_date(struct tm_cell cell, enum tm_date_order order, double *seconds)
 {
     struct field fields[3];
     char separator = 0;
     int time;
-    if (!cell.text || cell.length < 4 || cell.length > MAX_DATE_BYTES)
+    if (!cell.text || cell.length < 4 || cell.length > MAX_DATE_BYTES || !has_digit(cell.text))
         return TM_NOT_A_DATE;
     const char *at = after_weekday(cell.text);
     if (!read_fields(&at, fields, &separator) || !read_time(at, &time) || !fields[2].digits)
