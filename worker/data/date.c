@@ -63,8 +63,10 @@ static bool read_field(const char **at, struct field *field)
 {
     static const char *const months[] = {"january", "february", "march",     "april",   "may",      "june",
                                          "july",    "august",   "september", "october", "november", "december"};
+    if (**at >= '0' && **at <= '9')
+        return read_digits(at, field);
     *field = (struct field){.value = read_name(at, months, 12)};
-    return field->value || read_digits(at, field);
+    return field->value != 0;
 }
 
 /* Nothing, or "T13:05", " 1:05:09.25 PM", " 13:05:09+01:00" and the like, to the end of the text. */
@@ -94,6 +96,11 @@ static bool read_time(const char *at, int *seconds)
     return count >= 2 && parts[0] < 24 && parts[1] < 60 && parts[2] <= 60;
 }
 
+static bool is_joint(char c)
+{
+    return c == '-' || c == '/' || c == '.';
+}
+
 static bool read_fields(const char **at, struct field fields[3], char *separator)
 {
     for (int i = 0; i < 3; i++) {
@@ -101,9 +108,11 @@ static bool read_fields(const char **at, struct field fields[3], char *separator
             return false;
         if (i == 2)
             break;
-        const size_t gap = strspn(*at, "-/., ");
+        size_t gap = 0;
+        while (is_joint((*at)[gap]) || (*at)[gap] == ',' || (*at)[gap] == ' ')
+            gap++;
         const bool named = !fields[0].digits || (i == 1 && !fields[1].digits);
-        if (gap == 0 || gap > 2 || (i == 1 && !named && (**at != *separator || !strchr("-/.", **at))))
+        if (gap == 0 || gap > 2 || (i == 1 && !named && (**at != *separator || !is_joint(**at))))
             return false;
         *separator = **at;
         *at += gap;
