@@ -70,6 +70,25 @@ struct tm_entry *tm_dictionary_add(struct tm_dictionary *dictionary, const char 
     return tm_dictionary_entry(dictionary, slot->entry - 1);
 }
 
+void tm_dictionary_prefetch(const struct tm_dictionary *dictionary, const struct tm_forecast *forecast)
+{
+    if (dictionary->count == 0)
+        return;
+    const struct tm_slot *slots[TM_FORECAST_TEXTS];
+    const struct tm_entry *entries[TM_FORECAST_TEXTS];
+    for (uint32_t i = 0; i < forecast->count; i++) {
+        const uint32_t hash = (uint32_t)XXH3_64bits(forecast->texts[i], forecast->lengths[i]);
+        slots[i] = &dictionary->slots[hash & (dictionary->slot_count - 1)];
+        __builtin_prefetch(slots[i]);
+    }
+    for (uint32_t i = 0; i < forecast->count; i++) {
+        entries[i] = tm_dictionary_entry(dictionary, slots[i]->entry - (slots[i]->entry > 0));
+        __builtin_prefetch(entries[i]);
+    }
+    for (uint32_t i = 0; i < forecast->count; i++)
+        __builtin_prefetch(tm_dictionary_text(dictionary, entries[i]));
+}
+
 void tm_dictionary_free(struct tm_dictionary *dictionary)
 {
     free(dictionary->slots);

@@ -27,6 +27,17 @@ struct tm_entry *tm_dictionary_find(const struct tm_dictionary *dictionary, cons
 /* Finds or adds. Returns NULL without memory. */
 struct tm_entry *tm_dictionary_add(struct tm_dictionary *dictionary, const char *text, size_t length);
 
+/* Texts that will soon be looked up. */
+enum { TM_FORECAST_TEXTS = 32 };
+struct tm_forecast {
+    uint32_t count;
+    const char *texts[TM_FORECAST_TEXTS];
+    size_t lengths[TM_FORECAST_TEXTS];
+};
+
+/* A lookup in a large dictionary waits for memory three times in a row. This lets a batch of them wait together. */
+void tm_dictionary_prefetch(const struct tm_dictionary *dictionary, const struct tm_forecast *forecast);
+
 void tm_dictionary_free(struct tm_dictionary *dictionary);
 
 static inline struct tm_entry *tm_dictionary_entry(const struct tm_dictionary *dictionary, uint32_t number)

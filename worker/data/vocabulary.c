@@ -47,25 +47,38 @@ static bool drop_rare_terms(struct tm_dictionary *terms, uint32_t least)
     return ok;
 }
 
+static bool count_term(struct vocabulary *vocabulary, const char *key, size_t length)
+{
+    struct tm_dictionary *terms = &vocabulary->terms;
+    struct tm_entry *entry =
+        vocabulary->counts ? tm_dictionary_find(terms, key, length) : tm_dictionary_add(terms, key, length);
+    if (!entry)
+        return vocabulary->counts != NULL;
+    if (entry->mark == vocabulary->rows)
+        return true;
+    entry->mark = vocabulary->rows;
+    entry->value += !vocabulary->counts;
+    const size_t number = (size_t)(entry - tm_dictionary_entry(terms, 0));
+    for (uint32_t i = 0; vocabulary->counts && i < vocabulary->row_group_count; i++)
+        vocabulary->counts[number * vocabulary->groups + vocabulary->row_groups[i]]++;
+    return true;
+}
+
 static bool count_cell(struct vocabulary *vocabulary, uint32_t column, const char *text)
 {
-    char key[sizeof column + MAX_TERM_BYTES];
-    memcpy(key, &column, sizeof column);
+    char keys[TM_FORECAST_TEXTS][sizeof column + MAX_TERM_BYTES];
+    struct tm_forecast batch = {.count = TM_FORECAST_TEXTS};
     struct tm_terms term = {.text = tm_words(text, &vocabulary->words)};
-    while (term.text && tm_next_term(&term)) {
-        memcpy(key + sizeof column, term.text, term.length);
-        struct tm_dictionary *terms = &vocabulary->terms;
-        struct tm_entry *entry = vocabulary->counts ? tm_dictionary_find(terms, key, sizeof column + term.length)
-                                                    : tm_dictionary_add(terms, key, sizeof column + term.length);
-        if (!entry && !vocabulary->counts)
-            return false;
-        if (!entry || entry->mark == vocabulary->rows)
-            continue;
-        entry->mark = vocabulary->rows;
-        entry->value += !vocabulary->counts;
-        const size_t number = (size_t)(entry - tm_dictionary_entry(terms, 0));
-        for (uint32_t i = 0; vocabulary->counts && i < vocabulary->row_group_count; i++)
-            vocabulary->counts[number * vocabulary->groups + vocabulary->row_groups[i]]++;
+    while (term.text && batch.count == TM_FORECAST_TEXTS) {
+        for (batch.count = 0; batch.count < TM_FORECAST_TEXTS && tm_next_term(&term); batch.count++) {
+            memcpy(mempcpy(keys[batch.count], &column, sizeof column), term.text, term.length);
+            batch.texts[batch.count] = keys[batch.count];
+            batch.lengths[batch.count] = sizeof column + term.length;
+        }
+        tm_dictionary_prefetch(&vocabulary->terms, &batch);
+        for (uint32_t i = 0; i < batch.count; i++)
+            if (!count_term(vocabulary, batch.texts[i], batch.lengths[i]))
+                return false;
     }
     return term.text != NULL;
 }
