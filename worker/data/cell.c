@@ -11,15 +11,10 @@
 
 enum { MAX_NUMBER_BYTES = 80, EXACT_DIGITS = 15 };
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 bool tm_cell_is_missing(struct tm_cell cell)
 {
     static const char spellings[][5] = {"", "?", "na", "n/a", "nan", "nat", "null", "#n/a", "<na>", "\\n"};
-    if (!cell.text || cell.length > 4 || is_digit(cell.text[0]))
+    if (!cell.text || cell.length > 4 || tm_is_digit(cell.text[0]))
         return false;
     char lower[5] = "";
     for (size_t i = 0; i < cell.length; i++)
@@ -33,7 +28,7 @@ bool tm_cell_is_missing(struct tm_cell cell)
 bool tm_cell_is_placeholder(struct tm_cell cell)
 {
     static const char spellings[][5] = {"-", "--", "–", "—", ".", "..", "none"};
-    if (!cell.text || cell.length > 4 || is_digit(cell.text[0]))
+    if (!cell.text || cell.length > 4 || tm_is_digit(cell.text[0]))
         return false;
     for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
         if (strcasecmp(cell.text, spellings[i]) == 0)
@@ -50,10 +45,10 @@ static bool read_plain(struct tm_cell cell, char point, double *number)
     const char *at = cell.text + negative;
     uint64_t mantissa = 0;
     size_t digits = 0, decimals = 0;
-    for (; is_digit(*at); at++, digits++)
+    for (; tm_is_digit(*at); at++, digits++)
         mantissa = mantissa * 10 + (uint64_t)(*at - '0');
     if (*at == point)
-        for (at++; is_digit(*at); at++, decimals++)
+        for (at++; tm_is_digit(*at); at++, decimals++)
             mantissa = mantissa * 10 + (uint64_t)(*at - '0');
     if (*at || digits + decimals == 0 || digits + decimals > EXACT_DIGITS)
         return false;
@@ -98,7 +93,7 @@ static bool take(const char **at, char wanted)
 static size_t copy_digits(const char **from, char **to)
 {
     size_t count = 0;
-    for (; is_digit(**from); count++)
+    for (; tm_is_digit(**from); count++)
         *(*to)++ = *(*from)++;
     return count;
 }
@@ -111,7 +106,7 @@ static bool copy_magnitude(const char **from, char *to, bool decimal_comma)
     const char group = **from;
     const bool is_group = group == (decimal_comma ? '.' : ',') || group == ' ' || group == '\'';
     if (is_group && digits >= 1 && digits <= 3 && !leading_zero)
-        while (is_digit((*from)[**from == group]) && take(from, group))
+        while (tm_is_digit((*from)[**from == group]) && take(from, group))
             if (copy_digits(from, &to) != 3)
                 return false;
     if (take(from, decimal_comma ? ',' : '.')) {
@@ -139,7 +134,7 @@ static bool read_dressed(const char *at, bool decimal_comma, double *number)
         take(&at, ' ');
         minus = minus || take(&at, '-');
     }
-    if (!is_digit(*at) && (strcasecmp(at, "inf") == 0 || strcasecmp(at, "infinity") == 0)) {
+    if (!tm_is_digit(*at) && (strcasecmp(at, "inf") == 0 || strcasecmp(at, "infinity") == 0)) {
         *number = INFINITY;
         return true;
     }

@@ -14,6 +14,11 @@ struct tm_cell {
 
 enum { TM_NUMBER_TEXT_BYTES = 32 };
 
+static inline bool tm_is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
 /* Empty, or NA, N/A, NaN, null, ? and the like. */
 bool tm_cell_is_missing(struct tm_cell cell);
 

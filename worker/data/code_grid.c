@@ -190,12 +190,12 @@ static bool finish_grid(struct tm_coder *coder)
         return tm_reader_refuse(file, 0, TM_NONE, "no value is above %g, so --booleanize leaves every bit 0.",
                                 rule->thresholds[0]);
     if (!grid->any_set)
-        tm_data_warn(coder->dataset->warnings,
-                     "%s: no value is above the model's threshold of %g. Is it scaled like the training data?",
-                     file->source.input.name, rule->thresholds[0]);
+        tm_reader_warn(file, 0, TM_NONE,
+                       "no value is above the model's threshold of %g. Is it scaled like the training data?",
+                       rule->thresholds[0]);
     if (rule->high > 0 && grid->high > rule->high * SCALE_FACTOR)
-        tm_data_warn(coder->dataset->warnings, "%s: values reach %g, but only %g in training. Is it scaled alike?",
-                     file->source.input.name, grid->high, rule->high);
+        tm_reader_warn(file, 0, TM_NONE, "values reach %g, but only %g in training. Is it scaled alike?", grid->high,
+                       rule->high);
     return true;
 }
 

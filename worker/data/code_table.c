@@ -254,10 +254,9 @@ static bool open_table(struct tm_coder *coder)
 static void warn(const struct tm_coder *coder, uint32_t number, const struct surprise *surprise, const char *what)
 {
     if (surprise->rows > 0)
-        tm_data_warn(coder->dataset->warnings,
-                     "%s, line %" PRIu64 ", column \"%.60s\": \"%s\" %s (%" PRIu64 " such row%s).",
-                     coder->dataset->examples->source.input.name, surprise->line, coder->encoder->columns[number].name,
-                     surprise->text, what, surprise->rows, surprise->rows == 1 ? "" : "s");
+        tm_reader_warn(coder->dataset->examples, surprise->line, coder->dataset->sources[number],
+                       "\"%s\" %s (%" PRIu64 " such row%s).", surprise->text, what, surprise->rows,
+                       surprise->rows == 1 ? "" : "s");
 }
 
 static bool finish_table(struct tm_coder *coder)

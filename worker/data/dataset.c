@@ -130,7 +130,7 @@ static bool find_training_targets(struct tm_dataset *dataset)
     if (!set_targets(dataset, examples->columns - 1, 1))
         return false;
     if (examples->header)
-        tm_data_warn(dataset->warnings, "No --target was given, so it is the last column, \"%.60s\".",
+        tm_data_warn(examples->reading.warnings, "No --target was given, so it is the last column, \"%.60s\".",
                      tm_names_at(&examples->names, examples->columns - 1));
     return true;
 }
@@ -138,7 +138,7 @@ static bool find_training_targets(struct tm_dataset *dataset)
 bool tm_dataset_open(struct tm_dataset *dataset, struct tm_input examples, struct tm_input labels,
                      const struct tm_reading *reading, enum tm_test_targets wanted)
 {
-    *dataset = (struct tm_dataset){.options = reading->options, .warnings = reading->warnings, .error = reading->error};
+    *dataset = (struct tm_dataset){.options = reading->options, .error = reading->error};
     dataset->examples = tm_reader_open(examples, reading);
     if (!dataset->examples)
         return false;

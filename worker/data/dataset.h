@@ -14,7 +14,6 @@ struct tm_dataset {
     bool held_out;            /* the current row is for validation */
 
     const struct tm_data_options *options;
-    json_t *warnings;
     struct tm_data_error *error;
 };
 

@@ -33,7 +33,7 @@ static bool is_day(int year, int month, int day)
 static bool read_digits(const char **at, struct field *field)
 {
     *field = (struct field){0};
-    for (; **at >= '0' && **at <= '9' && field->digits <= 4; (*at)++, field->digits++)
+    for (; tm_is_digit(**at) && field->digits <= 4; (*at)++, field->digits++)
         field->value = field->value * 10 + (**at - '0');
     return field->digits > 0 && field->digits <= 4;
 }
@@ -63,7 +63,7 @@ static bool read_field(const char **at, struct field *field)
 {
     static const char *const months[] = {"january", "february", "march",     "april",   "may",      "june",
                                          "july",    "august",   "september", "october", "november", "december"};
-    if (**at >= '0' && **at <= '9')
+    if (tm_is_digit(**at))
         return read_digits(at, field);
     *field = (struct field){.value = read_name(at, months, 12)};
     return field->value != 0;
@@ -155,7 +155,7 @@ static bool read_time_alone(struct tm_cell cell, double *seconds)
 
 static bool has_digit(const char *at)
 {
-    while (*at && (*at < '0' || *at > '9'))
+    while (*at && !tm_is_digit(*at))
         at++;
     return *at;
 }

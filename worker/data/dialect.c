@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { PREAMBLE_ROWS = 30, BODY_ROWS = 200, ROWS_TO_JUDGE = 20 };
+enum { PREAMBLE_ROWS = 30, BODY_ROWS = 200 };
 
 /* Names that are numbers are left out: they may be positions, and would match data. */
 static bool add_expected(struct tm_names *expected, const char *name)
@@ -130,7 +130,7 @@ static bool is_numbering(const struct comparison *columns, uint32_t count)
     bool unlike_data = false;
     for (const struct comparison *column = columns; column < columns + count; column++) {
         if (column->content != NUMBER) {
-            unlike_data |= column->content == WORD && !column->recurs && column->below[WORD] > ROWS_TO_JUDGE;
+            unlike_data |= column->content == WORD && !column->recurs && column->below[WORD] > TM_ROWS_TO_JUDGE;
             continue;
         }
         const unsigned long year = strtoul(column->top, NULL, 10);
@@ -143,7 +143,7 @@ static bool is_numbering(const struct comparison *columns, uint32_t count)
         unlike_data |= column->fractions;
     }
     const bool indexed =
-        !*columns->top && !columns->fractions && !columns->below[EMPTY] && columns->below[NUMBER] > ROWS_TO_JUDGE;
+        !*columns->top && !columns->fractions && !columns->below[EMPTY] && columns->below[NUMBER] > TM_ROWS_TO_JUDGE;
     return (next - start >= 3 && unlike_data) || (next > 0 && indexed);
 }
 
@@ -222,10 +222,9 @@ static bool find_start(struct tm_reader *reader, struct tm_splitter *row, struct
             return false;
     }
     if (dialect->first_line != marks->first)
-        tm_data_warn(reader->reading.warnings,
-                     "%s: the table is taken to begin on line %" PRIu64
-                     ", below a title. --skip-rows can say otherwise.",
-                     reader->source.input.name, dialect->first_line);
+        tm_reader_warn(reader, 0, TM_NONE,
+                       "the table is taken to begin on line %" PRIu64 ", below a title. --skip-rows can say otherwise.",
+                       dialect->first_line);
     return true;
 }
 

@@ -5,9 +5,11 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+enum { TM_MESSAGE_BYTES = 1024 };
+
 struct tm_data_error {
-    bool bad_input;     /* the user can fix it in a file or an option; false for a full disk or no memory */
-    char message[1024]; /* names file, line and column. Valid UTF-8; cell text in it holds no control characters */
+    bool bad_input;                 /* the user can fix it in a file or an option; false for a full disk or no memory */
+    char message[TM_MESSAGE_BYTES]; /* names file, line and column. Valid UTF-8, with no control characters */
 };
 
 /* These fill `error` and return false, so that a caller can `return tm_data_refuse(...)`. */

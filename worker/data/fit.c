@@ -181,10 +181,10 @@ static bool fit_shape(struct tm_encoder *encoder, const struct tm_dataset *datas
     encoder->grid.channels = shape[0] ? shape[2] : file->channels;
     encoder->grid.channels += encoder->grid.channels == 0;
     if (!shape[0] && encoder->height <= MOST_COLOURS && file->channels > MOST_COLOURS && file->channels == file->width)
-        tm_data_warn(dataset->warnings,
-                     "%s: it is read as N x H x W x C, with %" PRIu32 " channels. If the channels come first, as in "
-                     "PyTorch, move them last.",
-                     file->source.input.name, file->channels);
+        tm_reader_warn(file, 0, TM_NONE,
+                       "it is read as N x H x W x C, with %" PRIu32
+                       " channels. If the channels come first, as in PyTorch, move them last.",
+                       file->channels);
     return (double)encoder->height * encoder->width * encoder->grid.channels == values ||
            tm_reader_refuse(file, 0, TM_NONE,
                             "an example has %" PRIu32 " values, which is not the --shape %" PRIu32 "x%" PRIu32

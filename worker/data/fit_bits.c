@@ -111,11 +111,9 @@ static bool add_categories(struct tm_fitting *fitting, uint32_t column)
                 (struct tm_bit){.column = column, .test = TM_TEST_EQUALS, .text = (char *)categories.list[i].spelling});
     const struct tm_category *typo = ok ? tm_categories_typo(&categories) : NULL;
     if (typo)
-        tm_data_warn(fitting->dataset->warnings,
-                     "%s, column \"%.60s\": \"%.60s\" differs from another category only by its full stop, and is "
-                     "kept apart from it.",
-                     fitting->dataset->examples->source.input.name, fitting->encoder->columns[column].name,
-                     typo->spelling);
+        tm_reader_warn(fitting->dataset->examples, 0, column,
+                       "\"%.60s\" differs from another category only by its full stop, and is kept apart from it.",
+                       typo->spelling);
     tm_categories_free(&categories);
     return ok;
 }

@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <strings.h>
 
-enum { ROWS_TO_JUDGE = 20 }; /* with fewer, all values differ by chance */
-
 static bool request_kind(struct tm_fitting *fitting, const char *option, const char *list, enum tm_request request)
 {
     uint32_t count;
@@ -105,7 +103,7 @@ static bool is_numeric_identifier(const struct tm_fitting *fitting, uint32_t col
 {
     const struct tm_sample *sample = &fitting->profiles[column].sample;
     if (!fitting->encoder->named || fitting->method->kind != TM_METHOD_AUTO || sample->fractional ||
-        sample->seen < ROWS_TO_JUDGE || tm_sample_distinct(sample) < tm_sample_count(sample))
+        sample->seen < TM_ROWS_TO_JUDGE || tm_sample_distinct(sample) < tm_sample_count(sample))
         return false;
     const bool alone = fitting->encoder->column_count <= fitting->encoder->target.column_count + 1;
     return named_like_identifier(fitting->encoder->columns[column].name) ||
@@ -118,8 +116,7 @@ enum tm_column_kind tm_leave_out(struct tm_fitting *fitting, uint32_t column, co
     if (column < TM_MAX_LISTED_COLUMNS)
         json_object_set_new(fitting->notes, name, json_string(why));
     if (remedy && fitting->dataset->examples->form == TM_FORM_CELLS)
-        tm_data_warn(fitting->dataset->warnings, "%s, column \"%.60s\": it is %s, and is not used.%s",
-                     fitting->dataset->examples->source.input.name, name, why, remedy);
+        tm_reader_warn(fitting->dataset->examples, 0, column, "it is %s, and is not used.%s", why, remedy);
     return TM_COLUMN_UNUSED;
 }
 
@@ -136,17 +133,16 @@ static enum tm_column_kind kind_of_words(struct tm_fitting *fitting, uint32_t co
     const bool varied = lone * 2 > cells || (text->spellings.count > TM_MAX_CATEGORIES && lone * 10 > cells);
     if (profile->others > 0 && text->words >= UINT64_C(3) * profile->others && varied)
         return TM_COLUMN_TEXT;
-    const bool figures = text->spellings.count >= ROWS_TO_JUDGE && text->figures > profile->others / 10 * 9;
-    if (cells >= ROWS_TO_JUDGE && lone * 10 >= cells * 9)
+    const bool figures = text->spellings.count >= TM_ROWS_TO_JUDGE && text->figures > profile->others / 10 * 9;
+    if (cells >= TM_ROWS_TO_JUDGE && lone * 10 >= cells * 9)
         return tm_leave_out(fitting, column, "an identifier",
                             figures ? " If it holds numbers or dates, write them like 1234.5 or 2024-01-31."
                                     : " Pass --text or --categorical to use it.");
     if (figures)
-        tm_data_warn(fitting->dataset->warnings,
-                     "%s, column \"%.60s\": values such as \"%s\" are read as categories, which have no order. If they "
-                     "are numbers or dates, write them like 1234.5 or 2024-01-31; if not, --categorical says so.",
-                     fitting->dataset->examples->source.input.name, fitting->encoder->columns[column].name,
-                     text->odd_text);
+        tm_reader_warn(fitting->dataset->examples, 0, column,
+                       "values such as \"%s\" are read as categories, which have no order. If they are numbers or "
+                       "dates, write them like 1234.5 or 2024-01-31; if not, --categorical says so.",
+                       text->odd_text);
     return TM_COLUMN_CATEGORY;
 }
 

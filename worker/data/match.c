@@ -99,8 +99,7 @@ static bool match_positions(struct tm_dataset *dataset, const struct tm_encoder 
     free(file_skips);
     free(model_skips);
     if (encoder->named)
-        tm_data_warn(dataset->warnings, "%s has no header, so its columns are taken in the training file's order.",
-                     file->source.input.name);
+        tm_reader_warn(file, 0, TM_NONE, "it has no header, so its columns are taken in the training file's order.");
     return ok && check_shape(dataset, encoder, values);
 }
 

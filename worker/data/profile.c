@@ -1,7 +1,6 @@
 /* Each cell is counted as exactly one of missing, number, date and other, except a placeholder. */
 #include "worker/data/profile.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -70,7 +69,7 @@ static bool add_text(struct tm_profile *profile, const struct tm_reader *reader,
             snprintf(text->odd_text, sizeof text->odd_text, "%s", cell.text);
         }
         text->words += count_words(cell);
-        text->figures += isdigit((unsigned char)cell.text[cell.text[0] == '-']) != 0;
+        text->figures += tm_is_digit(cell.text[cell.text[0] == '-']);
     }
     return !training || profile->request == TM_AS_TEXT || count_spelling(text, cell, budget->bytes);
 }

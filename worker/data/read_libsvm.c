@@ -33,7 +33,7 @@ static struct tm_cell next_token(char **at)
 static bool split_pair(struct tm_cell token, uint64_t *index, struct tm_cell *value)
 {
     size_t digits = 0;
-    for (*index = 0; token.text[digits] >= '0' && token.text[digits] <= '9' && digits < 18; digits++)
+    for (*index = 0; tm_is_digit(token.text[digits]) && digits < 18; digits++)
         *index = *index * 10 + (uint64_t)(token.text[digits] - '0');
     if (digits == 0 || token.text[digits] != ':')
         return false;
@@ -93,10 +93,9 @@ static bool pass_over_index(struct tm_reader *reader, struct libsvm *libsvm, uin
         return tm_reader_refuse(reader, reader->line, TM_NONE, "index %" PRIu64 " is past --features %" PRIu32 ".",
                                 index, reader->columns);
     if (!libsvm->warned)
-        tm_data_warn(reader->reading.warnings,
-                     "%s, line %" PRIu64 ": index %" PRIu64 " is past the model's %" PRIu32
-                     " columns. Such values are ignored.",
-                     reader->source.input.name, reader->line, index, reader->columns);
+        tm_reader_warn(reader, reader->line, TM_NONE,
+                       "index %" PRIu64 " is past the model's %" PRIu32 " columns. Such values are ignored.", index,
+                       reader->columns);
     libsvm->warned = true;
     return true;
 }

@@ -123,7 +123,9 @@ struct tm_names *tm_reader_names(struct tm_reader *reader)
     return &reader->names;
 }
 
-bool tm_reader_refuse(const struct tm_reader *reader, uint64_t line, uint32_t column, const char *format, ...)
+__attribute__((format(printf, 5, 0))) static void describe(char message[TM_MESSAGE_BYTES],
+                                                           const struct tm_reader *reader, uint64_t line,
+                                                           uint32_t column, const char *format, va_list arguments)
 {
     char at_line[32] = "", at_column[96] = "", rest[768];
     if (line > 0)
@@ -132,11 +134,28 @@ bool tm_reader_refuse(const struct tm_reader *reader, uint64_t line, uint32_t co
         snprintf(at_column, sizeof at_column, ", column \"%.60s\"", tm_names_at(&reader->names, column));
     else if (column != TM_NONE)
         snprintf(at_column, sizeof at_column, ", column %" PRIu32, column + reader->first_index);
+    vsnprintf(rest, sizeof rest, format, arguments);
+    snprintf(message, TM_MESSAGE_BYTES, "%s%s%s: %s", reader->source.input.name, at_line, at_column, rest);
+}
+
+bool tm_reader_refuse(const struct tm_reader *reader, uint64_t line, uint32_t column, const char *format, ...)
+{
+    char message[TM_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(rest, sizeof rest, format, arguments);
+    describe(message, reader, line, column, format, arguments);
     va_end(arguments);
-    return tm_data_refuse(reader->reading.error, "%s%s%s: %s", reader->source.input.name, at_line, at_column, rest);
+    return tm_data_refuse(reader->reading.error, "%s", message);
+}
+
+void tm_reader_warn(const struct tm_reader *reader, uint64_t line, uint32_t column, const char *format, ...)
+{
+    char message[TM_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    describe(message, reader, line, column, format, arguments);
+    va_end(arguments);
+    tm_data_warn(reader->reading.warnings, "%s", message);
 }
 
 bool tm_reader_number(const struct tm_reader *reader, struct tm_cell cell, uint32_t column, double *number)

@@ -62,8 +62,14 @@ enum tm_next tm_reader_next(struct tm_reader *reader);
 /* The header's names, or else "1", "2" and so on. NULL on failure. */
 struct tm_names *tm_reader_names(struct tm_reader *reader);
 
+enum { TM_ROWS_TO_JUDGE = 20 }; /* with fewer, a pattern in a column may be chance */
+
 /* Fails with `FILE, line N, column "NAME": ` and the rest. A `line` of 0 and a `column` of TM_NONE are left out. */
 bool tm_reader_refuse(const struct tm_reader *reader, uint64_t line, uint32_t column, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+
+/* The same words, as a warning. */
+void tm_reader_warn(const struct tm_reader *reader, uint64_t line, uint32_t column, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
 /* Reads a cell of the current record, in `column`, as a finite number, or fails and says why it is none. */

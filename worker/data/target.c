@@ -6,14 +6,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-enum {
-    MAX_SPELLINGS_BYTES = 16 << 20,
-    FEW_CLASSES = 20,
-    VERY_FEW_CLASSES = 10,
-    ROWS_TO_JUDGE = 20,
-    LISTED_CLASSES = 10,
-    LIST_BYTES = 320
-};
+enum { MAX_SPELLINGS_BYTES = 16 << 20, FEW_CLASSES = 20, VERY_FEW_CLASSES = 10, LISTED_CLASSES = 10, LIST_BYTES = 320 };
 
 /* The column for a message, which is left out where a file has only one. */
 static uint32_t target_place(const struct tm_dataset *dataset)
@@ -111,10 +104,10 @@ static bool choose_task(const struct tm_dataset *dataset, const struct tm_target
         const enum guess guess = guess_task(survey, classes, dataset->examples->height > 0);
         *task = dataset->target_count > 1 ? TM_MULTILABEL : guess >= MAYBE_CLASSES ? TM_CLASSIFY : TM_REGRESS;
         if (guess == MAYBE_CLASSES || guess == MAYBE_NUMBERS)
-            tm_data_warn(dataset->warnings, "%s: the target's %" PRIu32 " whole numbers are taken as %s.",
-                         reader->source.input.name, classes->count,
-                         guess == MAYBE_CLASSES ? "classes. If they are amounts, pass --task regress"
-                                                : "amounts. If they are classes, pass --task classify");
+            tm_reader_warn(reader, 0, TM_NONE, "the target's %" PRIu32 " whole numbers are taken as %s.",
+                           classes->count,
+                           guess == MAYBE_CLASSES ? "classes. If they are amounts, pass --task regress"
+                                                  : "amounts. If they are classes, pass --task classify");
         return true;
     }
     for (*task = TM_CLASSIFY; strcmp(option, tm_target_task_names[*task]) != 0; ++*task)
@@ -135,17 +128,17 @@ static void warn_of_classes(const struct tm_categories *classes, const struct tm
     const struct tm_reader *reader = tm_dataset_target_reader(dataset);
     const struct tm_category *odd = tm_categories_typo(classes), *merged = NULL;
     for (const struct tm_category *one = classes->list; one < classes->list + classes->count; one++) {
-        if (!odd && one->count == 1 && reader->rows >= ROWS_TO_JUDGE)
+        if (!odd && one->count == 1 && reader->rows >= TM_ROWS_TO_JUDGE)
             odd = one;
         if (!merged && one->other_spelling)
             merged = one;
     }
     if (odd)
-        tm_data_warn(dataset->warnings, "%s: the class \"%.60s\" has %" PRIu32 " of the rows. Is it a typing mistake?",
-                     reader->source.input.name, odd->spelling, odd->count);
+        tm_reader_warn(reader, 0, TM_NONE, "the class \"%.60s\" has %" PRIu32 " of the rows. Is it a typing mistake?",
+                       odd->spelling, odd->count);
     if (merged)
-        tm_data_warn(dataset->warnings, "%s: \"%.60s\" and \"%.60s\" are taken to be one class.",
-                     reader->source.input.name, merged->spelling, merged->other_spelling);
+        tm_reader_warn(reader, 0, TM_NONE, "\"%.60s\" and \"%.60s\" are taken to be one class.", merged->spelling,
+                       merged->other_spelling);
 }
 
 static bool fit_classes(struct tm_target *target, const struct tm_categories *classes,

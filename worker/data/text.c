@@ -78,7 +78,7 @@ static enum character classify(const char *at, size_t *size)
 {
     *size = 1;
     if ((unsigned char)*at < 0x80)
-        return (*at >= 'a' && *at <= 'z') || (*at >= '0' && *at <= '9') ? LETTER : SEPARATOR;
+        return (*at >= 'a' && *at <= 'z') || tm_is_digit(*at) ? LETTER : SEPARATOR;
     utf8proc_int32_t point;
     *size = (size_t)utf8proc_iterate((const utf8proc_uint8_t *)at, -1, &point);
     const utf8proc_category_t category = utf8proc_category(point);

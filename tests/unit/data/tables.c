@@ -121,7 +121,7 @@ static void new_rows_match_by_name_and_surprises_are_told_once(void **state)
         .options = {.keep = "id,size"}});
     assert_rows(rows, &rows->test, "110001000 100110100 ");
     assert_int_equal(json_array_size(rows->warnings), 2);
-    assert_true(warned(rows, "line 2, column \\\"town\\\": \\\"Bern\\\" is a category unseen"));
+    assert_true(warned(rows, "line 2, column \\\"TOWN\\\": \\\"Bern\\\" is a category unseen"));
     assert_true(warned(rows, "the median stands in"));
     assert_string_equal(tm_prepared_kept(rows, 0, 0), "a\"1");
     assert_string_equal(tm_prepared_kept(rows, 1, 0), "b,2");
