@@ -2,6 +2,19 @@
 #include "worker/lib/base/buffer.h"
 
 #include <stdint.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { LARGE_BYTES = 4 << 20 };
+
+/* The advice takes in the whole of its first page, or it would split the mapping, which realloc then has to copy. */
+void tm_prefer_huge_pages(void *start, size_t size)
+{
+    if (size < LARGE_BYTES)
+        return;
+    const size_t before = (uintptr_t)start % (size_t)getpagesize();
+    madvise((char *)start - before, before + size, MADV_HUGEPAGE);
+}
 
 bool tm_buffer_reserve(struct tm_buffer *buffer, size_t more)
 {
@@ -15,6 +28,7 @@ bool tm_buffer_reserve(struct tm_buffer *buffer, size_t more)
     void *data = realloc(buffer->data, capacity);
     if (!data)
         return false;
+    tm_prefer_huge_pages(data, capacity);
     buffer->data = data;
     buffer->capacity = capacity;
     return true;

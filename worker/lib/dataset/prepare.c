@@ -13,7 +13,6 @@
 
 #include <assert.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -33,7 +32,6 @@ enum { SPARSE_FROM_BITS = 1 << 16 };
 
 struct place {
     struct tm_coder coders[TM_MAX_ENCODERS]; /* open where they have a state */
-    struct tm_cell *cells;                   /* the row, with its numbers read once for all encoders */
     uint32_t *words;                         /* a sparse row, on its way to its ones */
 };
 
@@ -49,7 +47,6 @@ struct pass {
     uint32_t array_count;
     uint64_t bytes_left, all_row_bytes;
     struct place *places;             /* one for each thread */
-    uint32_t *numeric, numeric_count; /* the file's columns that every encoder takes for numbers */
     uint32_t batch_rows, shares;
     struct tm_buffer *share_ones;  /* [shares], if the set is sparse */
     char *batch_arrays[TM_ARRAYS]; /* where the batch's rows go */
@@ -105,19 +102,6 @@ static void *blank_row(const struct pass *pass, uint32_t array, size_t row)
     return bytes ? memset(pass->batch_arrays[array] + row * bytes, 0, bytes) : NULL;
 }
 
-static void read_numbers(const struct pass *pass, struct place *place, struct tm_reader *file)
-{
-    if (!pass->numeric_count)
-        return;
-    file->record.cells = memcpy(place->cells, file->record.cells, file->record.count * sizeof *place->cells);
-    for (uint32_t n = 0; n < pass->numeric_count; n++) {
-        struct tm_cell *cell = &place->cells[pass->numeric[n]];
-        double number;
-        if (tm_cell_number(*cell, file->decimal_comma, &number) && isfinite(number))
-            *cell = (struct tm_cell){.number = number};
-    }
-}
-
 /* Leaves the words cleared for the next row. */
 static bool list_ones(uint32_t *words, uint32_t count, struct tm_buffer *ones, struct span *span)
 {
@@ -137,7 +121,6 @@ static bool encode_row(const struct pass *pass, struct tm_cursor *cursor, size_t
 {
     struct place *place = &pass->places[tm_cursor_place(cursor)];
     struct tm_dataset *dataset = tm_cursor_move(cursor, row);
-    read_numbers(pass, place, dataset->examples);
     place->coders[pass->pixel_coder].pixels = blank_row(pass, TM_ARRAY_PIXELS, row);
     if (pass->fingerprinted)
         *(place->coders->fingerprint = pass->batch_fingerprints + row) = (struct tm_fingerprint){0};
@@ -242,25 +225,24 @@ static bool open_coders(struct pass *pass, uint32_t number, enum tm_test_targets
     return ok;
 }
 
+/* Those that every encoder takes for numbers, but for any that are to be copied. Fitting has found its own. */
 static bool find_numeric_columns(struct pass *pass)
 {
+    const struct tm_contents *contents = &pass->preparation->packing.contents;
     const struct tm_coder *coders = pass->places->coders;
-    const uint32_t columns = coders->encoder->column_count, count = pass->preparation->packing.contents.encoder_count;
-    if (count == 1 || !columns || pass->dataset.examples->form != TM_FORM_CELLS)
-        return true;
-    bool ok = (pass->numeric = calloc(columns, sizeof *pass->numeric)) != NULL;
-    for (uint32_t column = 0; ok && column < columns; column++) {
-        bool numeric = true;
-        for (const struct tm_coder *coder = coders; coder < coders + count; coder++)
+    const uint32_t columns = coders->encoder->column_count;
+    bool ok = true;
+    for (uint32_t column = 0; ok && !pass->fitted && column < columns; column++) {
+        bool numeric = coders->sources[column] != TM_NONE;
+        for (const struct tm_coder *coder = coders; coder < coders + contents->encoder_count; coder++)
             numeric &= !coder->state || (coder->encoder->column_count == columns &&
                                          coder->encoder->columns[column].kind == TM_COLUMN_NUMBER &&
                                          coder->sources[column] == coders->sources[column]);
-        if (numeric)
-            pass->numeric[pass->numeric_count++] = coders->sources[column];
+        ok = !numeric || tm_dataset_set_numeric(&pass->dataset, coders->sources[column], true);
     }
-    for (unsigned place = 0; ok && place < tm_dataset_places(&pass->dataset); place++)
-        ok = (pass->places[place].cells = calloc(pass->dataset.examples->columns, sizeof(struct tm_cell))) != NULL;
-    return ok || tm_no_memory(pass->dataset.error);
+    for (uint32_t n = pass->names_files; ok && pass->kept_columns && n < contents->kept_count; n++)
+        ok = tm_dataset_set_numeric(&pass->dataset, pass->kept_columns[n - pass->names_files], false);
+    return ok;
 }
 
 /* Where a zero sets no bit, a wide row of a sparse file costs less as a list of its ones. */
@@ -333,7 +315,6 @@ static void close_places(struct pass *pass)
             if (place == pass->places)
                 free((void *)coder->sources);
         }
-        free(place->cells);
         free(place->words);
     }
     for (uint32_t share = 0; pass->share_ones && share < pass->shares; share++)
@@ -341,9 +322,6 @@ static void close_places(struct pass *pass)
     free(pass->share_ones);
     pass->share_ones = NULL;
     free(pass->places);
-    free(pass->numeric);
-    pass->numeric = NULL;
-    pass->numeric_count = 0;
     tm_target_coder_free(&pass->targets);
     pass->targets = (struct tm_target_coder){0};
 }
@@ -390,7 +368,7 @@ static bool pack_file(struct pass *pass, enum tm_test_targets wanted)
     ok = ok && open_sparse_rows(pass);
     size_rows(pass);
     pass->dataset.last_pass = true;
-    ok = ok && find_numeric_columns(pass) && (pass->side != TM_SIDE_TEST || keep_names(pass)) &&
+    ok = ok && (pass->side != TM_SIDE_TEST || keep_names(pass)) && find_numeric_columns(pass) &&
          tm_dataset_each_batch(&pass->dataset, pack_batch, pass);
     pass->dataset.last_pass = false; /* copies may yet ask for another fit */
     for (uint32_t n = 0; ok && n < packing->contents.encoder_count; n++)

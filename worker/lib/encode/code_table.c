@@ -6,11 +6,13 @@
 
 #include "worker/lib/encode/booleanizer.h"
 #include "worker/lib/encode/categories.h"
+#include "worker/lib/encode/ladder.h"
 #include "worker/lib/read/text.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <xxhash.h>
 
 /* Something in a column that the model has no bit for. */
@@ -28,6 +30,7 @@ struct lookup {
 
 struct table {
     double *thresholds;      /* [bits], side by side for searching */
+    double *marks;           /* [bits]: each thermometer's, from its first bit on */
     uint32_t *spans;         /* [bits]: how many bits of a thermometer there are from here to its end */
     struct lookup **lookups; /* [columns], each made when first needed */
     uint32_t *places;        /* [columns]: among those that are used, in the order of their bits */
@@ -85,30 +88,9 @@ static void note(struct surprise *surprise, const struct tm_coder *coder, const 
     snprintf(surprise->text, sizeof surprise->text, "%s", text);
 }
 
-/*
- * How many of the sorted thresholds are below the value. It finds the block and then counts within it, since the steps
- * of a binary search wait for each other, or else are mispredicted half the time.
- */
-static uint32_t count_below(const double *thresholds, uint32_t count, double value)
+static inline void fill_thermometer(const struct table *table, uint32_t first, uint32_t span, double value, uint32_t *words)
 {
-    enum { BLOCK = 8 };
-    uint32_t below = 0, start = 0;
-    if (count < BLOCK) {
-        for (uint32_t i = 0; i < count; i++)
-            below += value > thresholds[i];
-        return below;
-    }
-    for (uint32_t next = BLOCK; next < count; next += BLOCK)
-        start += BLOCK * (value > thresholds[next - 1]);
-    start = start < count - BLOCK ? start : count - BLOCK;
-    for (size_t i = 0; i < BLOCK; i++)
-        below += value > thresholds[start + i];
-    return start + below;
-}
-
-static void fill_thermometer(const struct table *table, uint32_t first, uint32_t span, double value, uint32_t *words)
-{
-    const uint32_t end = first + count_below(table->thresholds + first, span, value);
+    const uint32_t end = first + tm_count_below(table->thresholds + first, table->marks + first, span, value);
     uint32_t from = UINT32_MAX << first % 32;
     for (uint32_t word = first / 32; word * 32 < first + span; word++, from = UINT32_MAX) {
         const int32_t reach = (int32_t)(end - word * 32), above_zero = reach > 0 ? reach : 0;
@@ -188,16 +170,11 @@ static bool encode_words(const struct tm_coder *coder, uint32_t number, struct t
            tm_no_memory(coder->dataset->error);
 }
 
-static bool encode_cell(const struct tm_coder *coder, uint32_t number, struct tm_cell cell, uint32_t *words)
+static bool interpret_cell(const struct tm_coder *coder, uint32_t number, struct tm_cell cell, uint32_t *words)
 {
     const struct tm_column *column = &coder->encoder->columns[number];
     const uint32_t source = coder->sources[number];
     double value;
-    if (!cell.text && column->kind == TM_COLUMN_NUMBER) {
-        fingerprint(coder, number, cell.number);
-        encode_number(coder, column, cell.number, words);
-        return true;
-    }
     if (column->kind != TM_COLUMN_BIT && tm_cell_is_missing(cell))
         return encode_missing(coder, number, cell, words);
     if (column->kind == TM_COLUMN_CATEGORY || column->kind == TM_COLUMN_TEXT)
@@ -211,6 +188,17 @@ static bool encode_cell(const struct tm_coder *coder, uint32_t number, struct tm
         return tm_refuse_bit(coder, source, value);
     fingerprint(coder, number, value);
     encode_number(coder, column, value, words);
+    return true;
+}
+
+static inline bool encode_cell(const struct tm_coder *coder, uint32_t number, struct tm_cell cell, uint32_t *words)
+{
+    const struct table *table = coder->state;
+    const struct tm_column *column = &coder->encoder->columns[number];
+    if (cell.text || column->kind != TM_COLUMN_NUMBER)
+        return interpret_cell(coder, number, cell, words);
+    fingerprint(coder, number, cell.number);
+    fill_thermometer(table, column->first_bit, table->spans[column->first_bit], cell.number, words);
     return true;
 }
 
@@ -260,10 +248,11 @@ static bool open_table(struct tm_coder *coder)
 {
     struct table *table = coder->state;
     table->thresholds = calloc(coder->encoder->width, sizeof *table->thresholds);
+    table->marks = calloc(coder->encoder->width, sizeof *table->marks);
     table->lookups = calloc(coder->encoder->column_count, sizeof(struct lookup *));
     table->spans = calloc(coder->encoder->width, sizeof *table->spans);
     table->places = calloc(coder->encoder->column_count, sizeof *table->places);
-    if (!table->thresholds || !table->lookups || !table->spans || !table->places)
+    if (!table->thresholds || !table->marks || !table->lookups || !table->spans || !table->places)
         return tm_no_memory(coder->dataset->error);
     for (uint32_t i = 0, place = 0; i < coder->encoder->width;
          i += coder->encoder->columns[coder->encoder->bits[i].column].bit_count)
@@ -275,6 +264,8 @@ static bool open_table(struct tm_coder *coder)
         if (bit->test == TM_TEST_ABOVE)
             table->spans[i] = 1 + (goes_on ? table->spans[i + 1] : 0);
     }
+    for (uint32_t i = 0; i < coder->encoder->width; i += MAX(table->spans[i], 1))
+        tm_mark_thresholds(table->thresholds + i, table->spans[i], table->marks + i);
     return coder->dataset->examples->form != TM_FORM_SPARSE || open_sparse(coder, table);
 }
 
@@ -336,6 +327,7 @@ static void close_table(struct tm_coder *coder)
     }
     free(table->lookups);
     free(table->thresholds);
+    free(table->marks);
     free(table->spans);
     free(table->places);
     free(table->zero_row);

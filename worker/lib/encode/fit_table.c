@@ -19,6 +19,7 @@ enum {
     THERMOMETER_BITS = 4096,    /* for all columns together, if that leaves each MIN_LEVELS */
     MIN_LEVELS = 2,
     PART_LEVELS = 30, /* enough for every day of a month */
+    STRETCH_ROWS = 128,
 };
 
 struct fitting {
@@ -83,41 +84,101 @@ static bool open_columns(struct fitting *fitting)
         fitting->profiles[dataset->weight_column].request = TM_AS_IGNORED;
     if (dataset->examples->calls_for == TM_BOOLEANIZE_SUBTREES)
         fitting->profiles->request = TM_AS_TEXT;
-    const bool ok = request_kind(fitting, "--ignore", dataset->options->ignore, TM_AS_IGNORED) &&
+    bool ok = request_kind(fitting, "--ignore", dataset->options->ignore, TM_AS_IGNORED) &&
                     request_kind(fitting, "--categorical", dataset->options->categorical, TM_AS_CATEGORY) &&
                     request_kind(fitting, "--text", dataset->options->text, TM_AS_TEXT);
     for (uint32_t i = 0; dataset->examples->nominal && i < encoder->column_count; i++)
         if (dataset->examples->nominal[i] && fitting->profiles[i].request == TM_ANY_KIND)
             fitting->profiles[i].request = TM_AS_CATEGORY;
+    for (uint32_t i = 0; ok && i < encoder->column_count; i++)
+        ok = fitting->profiles[i].request != TM_ANY_KIND || tm_dataset_set_numeric(dataset, i, true);
     return ok;
 }
 
-/* A sample depends on the order of its values, so a task takes some columns, in all rows. The last takes the target. */
+static bool is_profiled(const struct tm_profile *profile)
+{
+    return profile->request != TM_AS_TARGET && profile->request != TM_AS_IGNORED;
+}
+
+static bool profile_cell(struct fitting *fitting, const struct tm_dataset *dataset, uint32_t column, uint32_t place)
+{
+    const struct tm_cell cell = tm_record_cell(&dataset->examples->record, place);
+    return tm_profile_add(&fitting->profiles[column], dataset->examples, column, cell, !dataset->held_out,
+                          &fitting->budget);
+}
+
+/* Some rows of a batch, which stay in the cache while their columns are gone through. */
+struct stretch {
+    uint32_t first, count;
+    const double *numbers[STRETCH_ROWS]; /* where the record has them */
+    bool training[STRETCH_ROWS];
+};
+
+/* Binary numbers go to the profile by the run. Those of the first column go singly, since they may count the rows. */
+static bool profile_stretch(struct fitting *fitting, struct tm_cursor *cursor, const struct stretch *rows,
+                            uint32_t column)
+{
+    struct tm_profile *profile = &fitting->profiles[column];
+    const bool by_runs = column > 0 && profile->request == TM_ANY_KIND;
+    for (uint32_t n = 0; n < rows->count; n++) {
+        double training[STRETCH_ROWS], held_out[STRETCH_ROWS];
+        const uint32_t start = n;
+        uint32_t trained = 0;
+        for (; by_runs && n < rows->count && rows->numbers[n] && !isnan(rows->numbers[n][column]); n++) {
+            training[trained] = held_out[n - start - trained] = rows->numbers[n][column];
+            trained += rows->training[n];
+        }
+        if (n > start && !(tm_profile_add_numbers(profile, training, trained, true, &fitting->budget) &&
+                           tm_profile_add_numbers(profile, held_out, n - start - trained, false, &fitting->budget)))
+            return tm_no_memory(tm_cursor_move(cursor, rows->first)->error);
+        if (n < rows->count && !profile_cell(fitting, tm_cursor_move(cursor, rows->first + n), column, column))
+            return false;
+    }
+    return true;
+}
+
+static bool profile_dense(struct fitting *fitting, struct tm_cursor *cursor, uint32_t first_column, uint32_t end_column)
+{
+    for (struct stretch rows = {0}; rows.first < fitting->batch_rows; rows.first += rows.count) {
+        rows.count = MIN(fitting->batch_rows - rows.first, STRETCH_ROWS);
+        for (uint32_t n = 0; n < rows.count; n++) {
+            const struct tm_dataset *dataset = tm_cursor_move(cursor, rows.first + n);
+            rows.numbers[n] = dataset->examples->record.numbers;
+            rows.training[n] = !dataset->held_out;
+        }
+        for (uint32_t column = first_column; column < end_column; column++)
+            if (is_profiled(&fitting->profiles[column]) && !profile_stretch(fitting, cursor, &rows, column))
+                return false;
+    }
+    return true;
+}
+
+/* Counts the rows and surveys their targets. The values of sparse rows are profiled here too. */
+static bool survey_rows(struct fitting *fitting, struct tm_cursor *cursor)
+{
+    for (uint32_t row = 0; row < fitting->batch_rows; row++) {
+        struct tm_dataset *dataset = tm_cursor_move(cursor, row);
+        const struct tm_record *record = &dataset->examples->record;
+        fitting->fit->survey.rows++;
+        fitting->fit->survey.training_rows += !dataset->held_out;
+        if (!tm_target_survey_row(dataset, &fitting->targets))
+            return false;
+        for (uint32_t i = 0; record->columns && i < record->count; i++)
+            if (is_profiled(&fitting->profiles[record->columns[i]]) &&
+                !profile_cell(fitting, dataset, record->columns[i], i))
+                return false;
+    }
+    return true;
+}
+
+/* A sample depends on the order of its values, so after the first, a task takes some columns, in all rows. */
 static bool profile_share(struct tm_cursor *cursor, size_t task, void *context)
 {
     struct fitting *fitting = context;
     const uint32_t columns = fitting->surveyed->column_count;
-    const uint32_t first = tm_share(columns, task, fitting->shares), end = tm_share(columns, task + 1, fitting->shares);
-    for (uint32_t row = 0; row < fitting->batch_rows; row++) {
-        struct tm_dataset *dataset = tm_cursor_move(cursor, row);
-        const struct tm_record *record = &dataset->examples->record;
-        if (task == fitting->shares) {
-            fitting->fit->survey.rows++;
-            fitting->fit->survey.training_rows += !dataset->held_out;
-            if (!tm_target_survey_row(dataset, &fitting->targets))
-                return false;
-            continue;
-        }
-        for (uint32_t i = first; i < (record->columns ? record->count : end); i++) {
-            const uint32_t column = record->columns ? record->columns[i] : i;
-            struct tm_profile *profile = &fitting->profiles[column];
-            if (profile->request != TM_AS_TARGET && profile->request != TM_AS_IGNORED &&
-                !tm_profile_add(profile, dataset->examples, column, tm_record_cell(record, i), !dataset->held_out,
-                                &fitting->budget))
-                return false;
-        }
-    }
-    return true;
+    return task == 0 ? survey_rows(fitting, cursor)
+                     : profile_dense(fitting, cursor, tm_share(columns, task - 1, fitting->shares),
+                                     tm_share(columns, task, fitting->shares));
 }
 
 static bool profile_batch(struct tm_batches *batches, uint32_t rows, void *context)
@@ -144,7 +205,7 @@ static bool profile_columns(struct fitting *fitting)
     if (sparse && tm_is_set(fitting->dataset->options->categorical))
         return tm_reader_refuse(file, 0, TM_NONE, "a LIBSVM file cannot have --categorical columns.");
     const uint32_t columns = fitting->surveyed->column_count;
-    fitting->shares = sparse ? 1 : MIN(2 * tm_dataset_places(fitting->dataset) - 1, columns);
+    fitting->shares = sparse ? 0 : MIN(tm_dataset_places(fitting->dataset), columns);
     if (!tm_dataset_each_batch(fitting->dataset, profile_batch, fitting))
         return false;
     if (!sparse)
@@ -498,6 +559,9 @@ static bool close_profiles(struct fitting *fitting)
 {
     for (uint32_t i = 0; i < fitting->surveyed->column_count; i++) {
         const enum tm_column_kind kind = fitting->surveyed->columns[i].kind;
+        const bool spelled = kind == TM_COLUMN_DATE || kind == TM_COLUMN_CATEGORY || kind == TM_COLUMN_TEXT;
+        if (spelled && fitting->profiles[i].numbers > 0 && !tm_dataset_set_numeric(fitting->dataset, i, false))
+            return false;
         if (kind == TM_COLUMN_DATE)
             tm_sample_sort(&fitting->profiles[i].text->dates);
         if (kind == TM_COLUMN_CATEGORY && !spell_numbers(&fitting->profiles[i]))

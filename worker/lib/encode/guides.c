@@ -5,6 +5,7 @@
 #include "worker/lib/encode/guides.h"
 
 #include "kernels/random.h"
+#include "worker/lib/encode/ladder.h"
 #include "worker/lib/read/passes.h"
 
 #include <math.h>
@@ -14,7 +15,7 @@ enum { MOST_ROWS = 1 << 17, LEAST_ROWS = 2048, MOST_BINS = 32 << 20, CHOICE_KEY 
 
 struct tm_guided_column {
     uint32_t candidate_count;
-    double candidates[TM_GUIDE_CANDIDATES];
+    double candidates[TM_GUIDE_CANDIDATES], marks[TM_GUIDE_CANDIDATES];
     uint16_t bins[];
 };
 
@@ -30,10 +31,7 @@ struct gathering {
 
 static uint16_t bin_of(const struct tm_guided_column *column, double value)
 {
-    uint32_t low = 0;
-    for (uint32_t step = (TM_GUIDE_CANDIDATES + 1) / 2; step > 0; step /= 2)
-        low += step * (low + step <= column->candidate_count && value > column->candidates[low + step - 1]);
-    return (uint16_t)low;
+    return (uint16_t)tm_count_below(column->candidates, column->marks, column->candidate_count, value);
 }
 
 static bool read_target(struct gathering *gathering, struct tm_dataset *dataset, struct tm_guide_row *row)
@@ -105,6 +103,7 @@ static struct tm_guided_column *open_column(const struct tm_sample *sample, uint
     if (!column)
         return NULL;
     column->candidate_count = tm_sample_thresholds(sample, TM_GUIDE_CANDIDATES, column->candidates);
+    tm_mark_thresholds(column->candidates, column->candidate_count, column->marks);
     const uint16_t zero = bin_of(column, 0);
     for (uint32_t row = 0; row < rows; row++)
         column->bins[row] = zero;

@@ -102,6 +102,15 @@ static bool add_text(struct tm_profile *profile, const struct tm_reader *reader,
     return !training || profile->request == TM_AS_TEXT || count_spelling(text, cell, budget->bytes);
 }
 
+bool tm_profile_add_numbers(struct tm_profile *profile, const double *numbers, uint32_t count, bool training,
+                            const struct tm_profile_budget *budget)
+{
+    profile->numbers += count;
+    for (uint32_t n = 0; n < count && !profile->beyond_bits; n++)
+        profile->beyond_bits = numbers[n] != 0 && numbers[n] != 1;
+    return !training || tm_sample_add_all(&profile->sample, numbers, count, budget->values);
+}
+
 bool tm_profile_add(struct tm_profile *profile, const struct tm_reader *reader, uint32_t column, struct tm_cell cell,
                     bool training, const struct tm_profile_budget *budget)
 {
@@ -109,10 +118,8 @@ bool tm_profile_add(struct tm_profile *profile, const struct tm_reader *reader, 
     char spelling[TM_NUMBER_TEXT_BYTES];
     bool ok = true;
     if (profile->request <= TM_AS_TARGET && tm_cell_number(cell, reader->decimal_comma, &number) && isfinite(number)) {
-        profile->numbers++;
         profile->counted += column == 0 && (number == (double)reader->rows || number + 1 == (double)reader->rows);
-        profile->beyond_bits |= number != 0 && number != 1;
-        ok = !training || tm_sample_add(&profile->sample, number, budget->values);
+        ok = tm_profile_add_numbers(profile, &number, 1, training, budget);
     } else if (tm_cell_is_missing(cell)) {
         profile->missing++;
         profile->missing_in_training |= training;
@@ -127,10 +134,7 @@ bool tm_profile_add(struct tm_profile *profile, const struct tm_reader *reader, 
 
 static bool add_all(struct tm_sample *sample, const struct tm_sample *more)
 {
-    for (uint32_t i = 0; i < tm_sample_count(more); i++)
-        if (!tm_sample_add(sample, tm_sample_values(more)[i], UINT32_MAX))
-            return false;
-    return true;
+    return tm_sample_add_all(sample, tm_sample_values(more), tm_sample_count(more), UINT32_MAX);
 }
 
 /* Thresholds must be finite, so a value well beyond the others stands in for infinity while they are chosen. */

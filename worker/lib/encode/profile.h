@@ -51,6 +51,10 @@ struct tm_profile_budget tm_profile_budget(uint32_t columns);
 bool tm_profile_add(struct tm_profile *profile, const struct tm_reader *reader, uint32_t column, struct tm_cell cell,
                     bool training, const struct tm_profile_budget *budget);
 
+/* The same for a run of finite numbers, but for `counted`. False without memory. */
+bool tm_profile_add_numbers(struct tm_profile *profile, const double *numbers, uint32_t count, bool training,
+                            const struct tm_profile_budget *budget);
+
 /* Ends the adding: decides what was undecided, and sorts the sample. */
 bool tm_profile_settle(struct tm_profile *profile, const struct tm_reader *reader, uint32_t column);
 void tm_profile_free(struct tm_profile *profile);

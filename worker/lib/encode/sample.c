@@ -2,28 +2,41 @@
 #include "worker/lib/encode/sample.h"
 
 #include "kernels/random.h"
+#include "worker/lib/base/sort.h"
 
 #include <math.h>
+#include <sys/param.h>
 
 enum { SAMPLE_KEY = 0x5a3b1e, UNIT = 256 /* the weight of one value */ };
 
-static void widen(struct tm_sample *sample, double value)
+static void widen(struct tm_sample *sample, const double *values, uint32_t count)
 {
-    if (sample->seen == 0 || value < sample->low)
-        sample->low = value;
-    if (sample->seen == 0 || value > sample->high)
-        sample->high = value;
-    sample->fractional |= fabs(value) < 0x1p53 && (double)(int64_t)value != value;
+    double low = sample->seen ? sample->low : *values, high = sample->seen ? sample->high : *values;
+    for (uint32_t n = 0; n < count; n++) {
+        low = values[n] < low ? values[n] : low;
+        high = values[n] > high ? values[n] : high;
+    }
+    sample->low = low;
+    sample->high = high;
+    for (uint32_t n = 0; n < count && !sample->fractional; n++)
+        sample->fractional = fabs(values[n]) < 0x1p53 && (double)(int64_t)values[n] != values[n];
 }
 
-bool tm_sample_add(struct tm_sample *sample, double value, uint32_t capacity)
+bool tm_sample_add_all(struct tm_sample *sample, const double *values, uint32_t count, uint32_t capacity)
 {
-    widen(sample, value);
-    if (++sample->seen <= capacity)
-        return tm_buffer_append(&sample->values, &value, sizeof value);
-    const uint32_t place = tm_below(tm_hash(SAMPLE_KEY, sample->seen), sample->seen);
-    if (place < capacity)
-        tm_sample_values(sample)[place] = value;
+    if (count == 0)
+        return true;
+    widen(sample, values, count);
+    const uint32_t seen = sample->seen, fitting = MIN(count, capacity - MIN(seen, capacity));
+    if (fitting > 0 && !tm_buffer_append(&sample->values, values, fitting * sizeof *values))
+        return false;
+    sample->seen += count;
+    double *const kept = tm_sample_values(sample), passed_over[1];
+    for (uint32_t n = fitting; n < count; n++) {
+        const uint32_t place = tm_below(tm_hash(SAMPLE_KEY, seen + n + 1), seen + n + 1);
+        double *const choices[] = {passed_over, kept + MIN(place, capacity)}; /* a branch would often go wrong */
+        *choices[place < capacity] = values[n];
+    }
     return true;
 }
 
@@ -38,15 +51,9 @@ bool tm_sample_add_zeros(struct tm_sample *sample, uint32_t zeros, uint32_t capa
     void *end = tm_buffer_extend(&sample->values, added * sizeof(double));
     if (end)
         memset(end, 0, added * sizeof(double));
-    widen(sample, 0);
+    widen(sample, &(double){0}, 1);
     sample->seen += zeros;
     return end != NULL;
-}
-
-static int compare_doubles(const void *first, const void *second)
-{
-    const double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
 }
 
 void tm_sample_sort(struct tm_sample *sample)
@@ -55,7 +62,7 @@ void tm_sample_sort(struct tm_sample *sample)
     if (count == 0 || (sample->seen && sample->seen == sample->seen_when_sorted))
         return;
     sample->seen_when_sorted = sample->seen;
-    qsort(sample->values.data, count, sizeof(double), compare_doubles);
+    tm_sort_numbers(sample->values.data, count);
     /* A rare extreme may have missed the sample, and would leave the column looking constant. */
     tm_sample_values(sample)[0] = sample->low;
     tm_sample_values(sample)[count - 1] = sample->high;

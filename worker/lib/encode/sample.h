@@ -14,7 +14,12 @@ struct tm_sample {
 };
 
 /* Keeps every value up to `capacity`, and from then on a uniform choice of that many. False without memory. */
-bool tm_sample_add(struct tm_sample *sample, double value, uint32_t capacity);
+bool tm_sample_add_all(struct tm_sample *sample, const double *values, uint32_t count, uint32_t capacity);
+
+static inline bool tm_sample_add(struct tm_sample *sample, double value, uint32_t capacity)
+{
+    return tm_sample_add_all(sample, &value, 1, capacity);
+}
 
 /* Accounts for the zeros that a sparse file leaves out. The sample may double. */
 bool tm_sample_add_zeros(struct tm_sample *sample, uint32_t zeros, uint32_t capacity);

@@ -151,7 +151,7 @@ static bool cut_share(struct vocabulary *vocabulary, struct tm_cursor *cursor, s
     for (uint32_t row = tm_share(vocabulary->batch_rows, number, SHARES); row < end; row++) {
         const struct tm_dataset *dataset = tm_cursor_move(cursor, row);
         for (uint32_t n = 0; n < vocabulary->column_count && teaches(vocabulary, dataset); n++) {
-            const struct tm_cell cell = dataset->examples->record.cells[vocabulary->columns[n]];
+            const struct tm_cell cell = tm_record_cell(&dataset->examples->record, vocabulary->columns[n]);
             if (!tm_cell_is_missing(cell) && !mail_terms(vocabulary, share, row, vocabulary->columns[n], cell.text))
                 return tm_no_memory(dataset->error);
         }

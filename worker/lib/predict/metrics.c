@@ -4,6 +4,7 @@
  */
 #include "worker/lib/predict/metrics.h"
 
+#include "worker/lib/base/sort.h"
 #include "worker/lib/predict/decide.h"
 #include "worker/lib/predict/loss.h"
 
@@ -35,8 +36,8 @@ const struct tm_figure_kind tm_figure_kinds[] = {
 };
 
 struct ranked {
-    float score;
     float weight; /* negative for a row that is not of the class */
+    float score;  /* last, for tm_sort_numbers */
 };
 
 struct output {
@@ -148,7 +149,7 @@ static void rank(struct tm_metrics *metrics, uint32_t output, double score, bool
 {
     if (metrics->ranks)
         metrics->outputs[output].ranking[metrics->rows] =
-            (struct ranked){(float)score, (float)(actual ? weight : -weight)};
+            (struct ranked){.weight = (float)(actual ? weight : -weight), .score = (float)score};
 }
 
 static void add_to_bin(struct tm_metrics *metrics, double probability, bool came_true, double weight)
@@ -280,13 +281,15 @@ struct tm_metrics *tm_metrics_measure(const struct tm_model *model, struct tm_sc
 
 /* Rankings */
 
-/* Ties are put in one order too, so that their weights add up the same with any qsort. */
-static int by_falling_score(const void *first, const void *second)
+/* Highest first. Ties are put in one order too, so that their weights add up the same whatever the rows' order. */
+static void sort_ranking(struct ranked *ranking, uint32_t count)
 {
-    const struct ranked *a = first, *b = second;
-    if (a->score != b->score)
-        return a->score > b->score ? -1 : 1;
-    return (a->weight < b->weight) - (a->weight > b->weight);
+    tm_sort_numbers(ranking, count);
+    for (struct ranked *low = ranking, *high = ranking + count; high - low > 1; low++) {
+        const struct ranked swapped = *--high;
+        *high = *low;
+        *low = swapped;
+    }
 }
 
 /* A cutoff that moves down a ranking, and the weights of the rows above it. */
@@ -311,7 +314,7 @@ static bool begin_sweep(struct tm_metrics *metrics, uint32_t output, struct swee
     if (!ranking)
         return false;
     for (uint32_t k = first_ranked(metrics); k < metrics->target->outputs && !metrics->sorted; k++)
-        qsort(metrics->outputs[k].ranking, metrics->rows, sizeof *ranking, by_falling_score);
+        sort_ranking(metrics->outputs[k].ranking, metrics->rows);
     metrics->sorted = true;
     *whole = *sweep = (struct sweep){.next = ranking, .end = ranking + metrics->rows};
     while (lower_cutoff(whole))
@@ -426,7 +429,7 @@ void tm_metrics_residuals(struct tm_metrics *metrics, struct tm_residuals *resid
     residuals->count = 0;
     if (metrics->target->task != TM_REGRESS || !errors)
         return;
-    qsort(errors, metrics->rows, sizeof *errors, by_falling_score);
+    sort_ranking(errors, metrics->rows);
     uint64_t counted = 0, rank = 0;
     for (uint32_t row = 0; row < metrics->rows; row++)
         counted += errors[row].weight > 0;

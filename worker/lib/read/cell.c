@@ -13,6 +13,30 @@
 
 enum { MAX_NUMBER_BYTES = 80, EXACT_DIGITS = 15, WHOLE_DIGITS = 19, MOST_DECIMALS = 22, DAY = 86400 };
 
+/* The bytes of white space at `at`, counting no-break spaces, if the cell has `length` bytes to spare. */
+static size_t space_at(const char *at, size_t length, bool backwards)
+{
+    if (length >= 1 && (unsigned char)at[backwards ? -1 : 0] <= ' ' && strchr(" \t\n", at[backwards ? -1 : 0]))
+        return 1;
+    return length >= 2 && memcmp(backwards ? at - 2 : at, "\xc2\xa0", 2) == 0 ? 2 : 0;
+}
+
+static bool is_visible_ascii(char c)
+{
+    return (signed char)c > ' ';
+}
+
+struct tm_cell tm_cell_trimmed(const char *text, size_t length)
+{
+    if (length > 0 && !(is_visible_ascii(text[0]) && is_visible_ascii(text[length - 1]))) {
+        for (size_t space; (space = space_at(text, length, false)); text += space)
+            length -= space;
+        for (size_t space; (space = space_at(text + length, length, true));)
+            length -= space;
+    }
+    return (struct tm_cell){.text = text, .length = length};
+}
+
 bool tm_cell_is_missing(struct tm_cell cell)
 {
     static const char spellings[][5] = {"", "?", "na", "n/a", "nan", "nat", "null", "#n/a", "<na>", "\\n"};
@@ -44,7 +68,8 @@ struct decimal {
     size_t decimals;
 };
 
-static inline bool scan(const char *at, char point, struct decimal *decimal)
+/* Returns where it ends, or NULL. */
+static inline const char *scan(const char *at, char point, struct decimal *decimal)
 {
     const char *const start = at;
     uint64_t digits = 0;
@@ -57,8 +82,9 @@ static inline bool scan(const char *at, char point, struct decimal *decimal)
         digits = digits * 10 + (uint64_t)(*at - '0');
     *decimal = (struct decimal){digits, (size_t)(at - fraction)};
     const size_t count = wholes + decimal->decimals;
-    return !*at && count > 0 && decimal->decimals <= MOST_DECIMALS &&
-           (count <= WHOLE_DIGITS || count + 1 - strspn(start, (const char[]){'0', point, '\0'}) <= WHOLE_DIGITS);
+    const bool fits =
+        count <= WHOLE_DIGITS || count + 1 - strspn(start, (const char[]){'0', point, '\0'}) <= WHOLE_DIGITS;
+    return count > 0 && decimal->decimals <= MOST_DECIMALS && fits ? at : NULL;
 }
 
 /* Rounded once, as strtod would round it. Powers of ten up to the 22nd are exact, and so are digits up to 2^53. */
@@ -79,14 +105,15 @@ static inline double value_of(struct decimal decimal)
     return ldexp((double)(quotient | ((__uint128_t)quotient * fives != dividend)), -shift - 1) / twos;
 }
 
-static inline bool read_plain(struct tm_cell cell, char point, double *number)
+const char *tm_read_decimal(const char *at, bool decimal_comma, double *number)
 {
-    const bool negative = cell.text[0] == '-';
+    static const double signs[] = {1, -1}; /* a branch would go wrong half the time */
+    const bool negative = *at == '-';
     struct decimal decimal;
-    if (!scan(cell.text + negative, point, &decimal))
-        return false;
-    *number = value_of(decimal) * (negative ? -1 : 1) + 0.0; /* never -0 */
-    return true;
+    const char *end = scan(at + negative, decimal_comma ? ',' : '.', &decimal);
+    if (end)
+        *number = value_of(decimal) * signs[negative] + 0.0; /* never -0 */
+    return end;
 }
 
 /* Full-width digits, typographic minus signs and no-break spaces become ASCII, and every currency sign a dollar. */
@@ -198,8 +225,12 @@ bool tm_cell_number(struct tm_cell cell, bool decimal_comma, double *number)
         *number = cell.number;
         return true;
     }
-    if (read_plain(cell, decimal_comma ? ',' : '.', number))
+    double plain;
+    const char *end = tm_read_decimal(cell.text, decimal_comma, &plain);
+    if (end && !*end) {
+        *number = plain;
         return true;
+    }
     const char letter = (char)(cell.text[0] | 0x20);
     if (cell.length >= MAX_NUMBER_BYTES || (letter >= 'a' && letter <= 'z' && letter != 'i'))
         return false;

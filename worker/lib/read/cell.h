@@ -21,6 +21,12 @@ static inline bool tm_is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
+/* The bytes without the white space around them, no-break spaces included. Ending them with a NUL is the caller's. */
+struct tm_cell tm_cell_trimmed(const char *text, size_t length);
+
+/* Reads the plain decimal, such as -12.5, that begins at `at`, as tm_cell_number would. Returns its end, or NULL. */
+const char *tm_read_decimal(const char *at, bool decimal_comma, double *number);
+
 /* Empty, or NA, N/A, NaN, null, ? and the like. */
 bool tm_cell_is_missing(struct tm_cell cell);
 

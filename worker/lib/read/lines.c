@@ -3,10 +3,12 @@
 
 #include "worker/lib/read/limits.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <utf8proc.h>
 
 enum { BLOCK_BYTES = 1 << 16, MAX_EXPANSION = 8 };
@@ -52,7 +54,7 @@ void tm_lines_close(struct tm_lines *lines)
 
 bool tm_lines_rewind(struct tm_lines *lines)
 {
-    lines->number = lines->start = lines->raw.size = lines->text.size = 0;
+    lines->number = lines->dropped = lines->start = lines->raw.size = lines->text.size = 0;
     lines->ended = false;
     if (lines->encoding)
         iconv(lines->converter, NULL, NULL, NULL, NULL);
@@ -62,12 +64,12 @@ bool tm_lines_rewind(struct tm_lines *lines)
     return tm_source_seek(lines->source, 0);
 }
 
-static bool read_block(struct tm_lines *lines, struct tm_buffer *into)
+static bool read_block(struct tm_lines *lines, struct tm_buffer *into, size_t size)
 {
     size_t got;
-    if (!tm_buffer_reserve(into, BLOCK_BYTES))
+    if (!tm_buffer_reserve(into, size))
         return tm_no_memory(lines->source->error);
-    if (!tm_source_read(lines->source, (char *)into->data + into->size, BLOCK_BYTES, &got))
+    if (!tm_source_read(lines->source, (char *)into->data + into->size, size, &got))
         return false;
     into->size += got;
     lines->ended = got == 0;
@@ -77,7 +79,7 @@ static bool read_block(struct tm_lines *lines, struct tm_buffer *into)
 /* What cannot be converted stays in `raw`, and is an error once the lines before it have been read. */
 static bool convert_block(struct tm_lines *lines)
 {
-    if (!read_block(lines, &lines->raw))
+    if (!read_block(lines, &lines->raw, BLOCK_BYTES))
         return false;
     size_t room = lines->raw.size * MAX_EXPANSION;
     if (!tm_buffer_reserve(&lines->text, room))
@@ -92,7 +94,7 @@ static bool convert_block(struct tm_lines *lines)
     return true;
 }
 
-static bool refill(struct tm_lines *lines)
+static bool refill(struct tm_lines *lines, size_t size)
 {
     struct tm_buffer *text = &lines->text;
     text->size -= lines->start;
@@ -101,14 +103,25 @@ static bool refill(struct tm_lines *lines)
                                TM_MAX_ROW_BYTES >> 20);
     if (lines->start > 0)
         memmove(text->data, (char *)text->data + lines->start, text->size);
+    lines->dropped += lines->start;
     lines->start = 0;
-    if (!(lines->encoding ? convert_block(lines) : read_block(lines, text)))
+    if (!(lines->encoding ? convert_block(lines) : read_block(lines, text, size)))
         return false;
     ((char *)text->data)[text->size] = '\0';
     return true;
 }
 
-static bool is_utf8(const char *text, size_t length)
+bool tm_lines_read_ahead(struct tm_lines *lines, size_t *size)
+{
+    assert(!lines->encoding);
+    const size_t unread = lines->text.size - lines->start;
+    if (unread < *size && !lines->ended && !refill(lines, *size - unread))
+        return false;
+    *size = MIN(*size, lines->text.size - lines->start);
+    return true;
+}
+
+bool tm_is_utf8(const char *text, size_t length)
 {
     unsigned char all = 0;
     for (size_t i = 0; i < length; i++)
@@ -142,7 +155,7 @@ static bool find_line_end(struct tm_lines *lines)
         } else if (length + 1 < available || lines->ended) {
             lines->length = length;
             return true;
-        } else if (!refill(lines)) {
+        } else if (!refill(lines, BLOCK_BYTES)) {
             return false;
         }
     }
@@ -159,9 +172,9 @@ enum tm_next tm_lines_next(struct tm_lines *lines)
     lines->start += lines->length + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
     *end = '\0';
     lines->number++;
-    if (lines->length >= 3 && memcmp(lines->line, "\xef\xbb\xbf", 3) == 0) {
+    if (tm_has_byte_order_mark(lines->line)) {
         lines->line += 3;
         lines->length -= 3;
     }
-    return is_utf8(lines->line, lines->length) || refuse_encoding(lines, lines->number) ? TM_NEXT_FOUND : TM_NEXT_ERROR;
+    return tm_is_utf8(lines->line, lines->length) || refuse_encoding(lines, lines->number) ? TM_NEXT_FOUND : TM_NEXT_ERROR;
 }

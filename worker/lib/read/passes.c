@@ -10,11 +10,15 @@
 enum { BLOCK_BYTES = 256 << 10, MOST_PLACES = 32 };
 enum file { EXAMPLES, LABELS, FILES };
 
+/* Where a reader stood. */
+struct stop {
+    struct tm_record record;
+    uint64_t rows, line;
+};
+
 struct row {
-    struct stop {
-        struct tm_record record;
-        uint64_t rows, line;
-    } stops[FILES];
+    struct stop examples;
+    const struct stop *labels;
     bool held_out;
     uint16_t lot;
 };
@@ -85,7 +89,7 @@ static const struct tm_cell *copy_cells(struct tm_batch *batch, const struct tm_
 static struct stop copy_stop(struct tm_batch *batch, const struct tm_reader *reader)
 {
     struct tm_record record = reader->record;
-    record.cells = copy_cells(batch, record.cells, record.count);
+    record.cells = copy_cells(batch, record.cells, record.numbers ? record.text_count : record.count);
     record.bytes = copy(batch, record.bytes, record.count, 1);
     record.numbers = copy(batch, record.numbers, record.count * sizeof(double), alignof(double));
     record.columns = copy(batch, record.columns, record.count * sizeof(uint32_t), alignof(uint32_t));
@@ -98,9 +102,11 @@ static bool add_row(struct tm_batch *batch, const struct tm_dataset *dataset)
 {
     struct row *row = tm_buffer_extend(&batch->rows, sizeof *row);
     if (row) {
-        row->stops[EXAMPLES] = copy_stop(batch, dataset->examples);
-        if (dataset->labels)
-            row->stops[LABELS] = copy_stop(batch, dataset->labels);
+        row->examples = copy_stop(batch, dataset->examples);
+        if (dataset->labels) {
+            const struct stop labels = copy_stop(batch, dataset->labels);
+            row->labels = copy(batch, &labels, sizeof labels, alignof(struct stop));
+        }
         row->held_out = dataset->held_out;
         row->lot = dataset->lot;
     }
@@ -111,15 +117,19 @@ static bool add_row(struct tm_batch *batch, const struct tm_dataset *dataset)
     return true;
 }
 
+static void show_stop(const struct stop *stop, struct tm_reader *reader)
+{
+    reader->record = stop->record;
+    reader->rows = stop->rows;
+    reader->line = stop->line;
+}
+
 static void show_row(const struct tm_batch *batch, uint32_t number, struct tm_dataset *dataset)
 {
     const struct row *row = (const struct row *)batch->rows.data + number;
-    struct tm_reader *const readers[FILES] = {dataset->examples, dataset->labels};
-    for (int file = 0; file < FILES && readers[file]; file++) {
-        readers[file]->record = row->stops[file].record;
-        readers[file]->rows = row->stops[file].rows;
-        readers[file]->line = row->stops[file].line;
-    }
+    show_stop(&row->examples, dataset->examples);
+    if (dataset->labels)
+        show_stop(row->labels, dataset->labels);
     dataset->held_out = row->held_out;
     dataset->lot = row->lot;
     dataset->rows = batch->first + number + 1;
@@ -188,6 +198,21 @@ void tm_dataset_release(struct tm_dataset *dataset)
     tm_threads_free(dataset->pool);
     dataset->kept = NULL;
     dataset->pool = NULL;
+}
+
+bool tm_dataset_set_numeric(struct tm_dataset *dataset, uint32_t column, bool numeric)
+{
+    struct tm_reader *file = dataset->examples;
+    if (file->form != TM_FORM_CELLS || numeric == (file->numeric && file->numeric[column]))
+        return true;
+    if (!file->numeric && !(file->numeric = calloc(file->columns, sizeof *file->numeric)))
+        return tm_no_memory(dataset->error);
+    if (!numeric) { /* what is kept has lost the spellings */
+        free_batches(dataset->kept);
+        dataset->kept = NULL;
+    }
+    file->numeric[column] = numeric;
+    return true;
 }
 
 unsigned tm_dataset_places(const struct tm_dataset *dataset)
@@ -284,7 +309,9 @@ static bool turn(struct tm_batches *batches)
 
 static bool is_worth_keeping(const struct tm_dataset *dataset)
 {
-    return !tm_source_is_plain(&dataset->examples->source) && !dataset->too_large_to_keep && !dataset->last_pass;
+    const struct tm_reader *file = dataset->examples;
+    const bool costly = !tm_source_is_plain(&file->source) || (file->numeric && file->source.bytes < TM_MOST_KEPT_BYTES / 2);
+    return costly && !dataset->too_large_to_keep && !dataset->last_pass;
 }
 
 static bool read_batches(struct tm_batches *batches,

@@ -2,15 +2,15 @@
  * Passes over a dataset's rows: one at a time, or in batches whose work is spread over threads while the next batch is
  * read. Both give the same rows in the same order, and of several faults the one that is first in the file.
  *
- * A file that is costly to read, being compressed or an archive, is kept after its first pass if it fits
- * TM_MOST_KEPT_BYTES. Otherwise memory does not follow the file's size.
+ * A file that is costly to read, being compressed, an archive or numbers in text, is kept after its first pass if it
+ * fits TM_MOST_KEPT_BYTES. Otherwise memory does not follow the file's size.
  */
 #ifndef TM_LIB_READ_PASSES_H
 #define TM_LIB_READ_PASSES_H
 
 #include "worker/lib/read/dataset.h"
 
-#define TM_MOST_KEPT_BYTES (256u << 20)
+#define TM_MOST_KEPT_BYTES (512u << 20)
 
 /* Calls `visit` on each row, from the first. With `targets_only`, the examples may be left unread. */
 bool tm_dataset_each(struct tm_dataset *dataset, bool targets_only, bool (*visit)(struct tm_dataset *, void *),
@@ -18,6 +18,12 @@ bool tm_dataset_each(struct tm_dataset *dataset, bool targets_only, bool (*visit
 
 /* Gives up the kept rows and the threads. The next pass reads the file again, and so gives its warnings again. */
 void tm_dataset_release(struct tm_dataset *dataset);
+
+/*
+ * Between passes: says whether only the values of the numbers in a column of the examples matter, and not how they are
+ * spelled. If so, they are read once and by many threads, and may come as binary. Fails only without memory.
+ */
+bool tm_dataset_set_numeric(struct tm_dataset *dataset, uint32_t column, bool numeric);
 
 /* Calls `visit` on this thread for each batch, with the number of its rows. */
 struct tm_batches;

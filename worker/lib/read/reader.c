@@ -114,6 +114,7 @@ void tm_reader_close(struct tm_reader *reader)
     if (reader->state)
         reader->methods->close(reader);
     free(reader->state);
+    free(reader->numeric);
     tm_names_free(&reader->names);
     tm_lines_close(&reader->lines);
     tm_source_close(&reader->source);

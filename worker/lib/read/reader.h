@@ -11,9 +11,15 @@
 #include "worker/lib/read/names.h"
 #include "worker/lib/read/warnings.h"
 
-/* Exactly one of `cells`, `bytes` and `numbers` is set. Numbers are finite: NaN and infinity come as text. */
+#include <math.h>
+
+/*
+ * One of `cells`, `bytes` and `numbers` holds the row. A file's NaN and infinity come as text. Where a row of numbers
+ * has some text, that is in `cells`, and a marker stands in its place: a NaN that holds the cell's index.
+ */
 struct tm_record {
     uint32_t count;
+    uint32_t text_count; /* the markers among `numbers` */
     const struct tm_cell *cells;
     const uint8_t *bytes;
     const double *numbers;
@@ -77,6 +83,7 @@ struct tm_reader {
     bool labels_within;  /* the same file, read for its labels, holds them */
     bool labelled;       /* each record has a `label` */
     const bool *nominal; /* [columns]: the file says that they are categories; or NULL */
+    bool *numeric;       /* [columns]: their spelling is of no use, so a number may come as binary; or NULL */
     struct tm_left_out left_out;
 
     struct tm_record record;
@@ -128,11 +135,22 @@ bool tm_reader_amount(const struct tm_reader *reader, struct tm_cell cell, uint3
 /* The same, but infinity is refused too. */
 bool tm_reader_number(const struct tm_reader *reader, struct tm_cell cell, uint32_t column, double *number);
 
+union tm_marker {
+    uint64_t bits;
+    double number;
+};
+
+static inline double tm_text_marker(uint32_t index)
+{
+    return (union tm_marker){.bits = UINT64_C(0x7ff8) << 48 | index}.number;
+}
+
 static inline struct tm_cell tm_record_cell(const struct tm_record *record, uint32_t place)
 {
-    if (record->cells)
-        return record->cells[place];
-    return (struct tm_cell){.number = record->bytes ? record->bytes[place] : record->numbers[place]};
+    if (!record->numbers)
+        return record->cells ? record->cells[place] : (struct tm_cell){.number = record->bytes[place]};
+    const union tm_marker value = {.number = record->numbers[place]};
+    return isnan(value.number) ? record->cells[(uint32_t)value.bits] : (struct tm_cell){.number = value.number};
 }
 
 enum { TM_OPENING_BYTES = 4096 };

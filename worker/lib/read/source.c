@@ -31,7 +31,6 @@ struct tm_gzip {
 struct tm_unpacker {
     struct archive *archive;
     locale_t utf8; /* libarchive spells paths as the locale does */
-    uint64_t file_bytes;
     uint64_t entered; /* members, the current one among them */
     bool failed;      /* in a layer below, which has said why */
     char input[BLOCK_BYTES];
@@ -124,8 +123,8 @@ static la_int64_t on_seek(struct archive *archive, void *context, la_int64_t off
 {
     (void)archive;
     struct tm_source *source = context;
-    const uint64_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? source->offset : source->unpacker->file_bytes;
-    if (from + (uint64_t)offset > source->unpacker->file_bytes)
+    const uint64_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? source->offset : source->bytes;
+    if (from + (uint64_t)offset > source->bytes)
         return ARCHIVE_FATAL;
     source->offset = from + (uint64_t)offset;
     return (la_int64_t)source->offset;
@@ -291,13 +290,12 @@ static void close_unpacker(struct tm_source *source)
 }
 
 /* libarchive tells what the packing is, and is dismissed if there is none. */
-static bool open_unpacker(struct tm_source *source, uint64_t file_bytes)
+static bool open_unpacker(struct tm_source *source)
 {
     source->unpacker = calloc(1, sizeof *source->unpacker);
     if (!source->unpacker)
         return tm_no_memory(source->error);
     source->unpacker->utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-    source->unpacker->file_bytes = file_bytes;
     const enum tm_next first = tm_source_first_member(source);
     if (first == TM_NEXT_ERROR)
         return false;
@@ -321,8 +319,8 @@ bool tm_source_open(struct tm_source *source, struct tm_input input, struct tm_e
     struct stat status;
     if (fstat(input.fd, &status) < 0)
         return tm_system_error(error, "read an input");
-    return check_size(source, (uint64_t)status.st_size) && open_gzip(source) &&
-           open_unpacker(source, (uint64_t)status.st_size);
+    source->bytes = (uint64_t)status.st_size;
+    return check_size(source, source->bytes) && open_gzip(source) && open_unpacker(source);
 }
 
 void tm_source_close(struct tm_source *source)

@@ -16,6 +16,7 @@ enum { TM_SEVERAL_MEMBERS = 2 };
 struct tm_source {
     struct tm_input input;
     struct tm_error *error;
+    uint64_t bytes;     /* of the file */
     uint64_t position;  /* in the stream */
     uint32_t members;   /* 0 outside an archive, 1, or TM_SEVERAL_MEMBERS for any more */
     const char *member; /* its path, good until the next seek or change of member */

@@ -15,30 +15,6 @@
 enum { PARSER_GROWTH_BYTES = 1 << 16 };
 enum quoting { STRICT_QUOTES, STRAY_QUOTES };
 
-/* The bytes of white space at `at`, counting no-break spaces, if the cell has `length` bytes to spare. */
-static size_t space_at(const char *at, size_t length, bool backwards)
-{
-    if (length >= 1 && (unsigned char)at[backwards ? -1 : 0] <= ' ' && strchr(" \t\n", at[backwards ? -1 : 0]))
-        return 1;
-    return length >= 2 && memcmp(backwards ? at - 2 : at, "\xc2\xa0", 2) == 0 ? 2 : 0;
-}
-
-static bool is_visible_ascii(char c)
-{
-    return (signed char)c > ' ';
-}
-
-static inline struct tm_cell trimmed(const char *text, size_t length)
-{
-    if (length > 0 && !(is_visible_ascii(text[0]) && is_visible_ascii(text[length - 1]))) {
-        for (size_t space; (space = space_at(text, length, false)); text += space)
-            length -= space;
-        for (size_t space; (space = space_at(text + length, length, true));)
-            length -= space;
-    }
-    return (struct tm_cell){.text = text, .length = length};
-}
-
 static inline void add_cell(struct tm_splitter *splitter, struct tm_cell cell)
 {
     if (!tm_buffer_append(&splitter->cell_list, &cell, sizeof cell)) {
@@ -57,7 +33,7 @@ static void on_cell(void *bytes, size_t length, void *context)
     struct tm_splitter *splitter = context;
     if ((!bytes && splitter->syntax.separator == ' ') || splitter->count > TM_MAX_COLUMNS)
         return;
-    const struct tm_cell cell = trimmed(bytes ? bytes : "", length);
+    const struct tm_cell cell = tm_cell_trimmed(bytes ? bytes : "", length);
     if (tm_buffer_append(&splitter->text, cell.text, cell.length) && tm_buffer_append(&splitter->text, "", 1))
         add_cell(splitter, cell);
     else
@@ -103,7 +79,7 @@ static void cut_line(struct tm_splitter *splitter, char *start, size_t length)
     clear_row(splitter);
     for (char *end; start <= last && splitter->count <= TM_MAX_COLUMNS; start = end + 1) {
         end = strchrnul(start, separator);
-        const struct tm_cell cell = trimmed(start, (size_t)(end - start));
+        const struct tm_cell cell = tm_cell_trimmed(start, (size_t)(end - start));
         start[cell.text - start + (ptrdiff_t)cell.length] = '\0';
         if (end > start || separator != ' ')
             add_cell(splitter, cell);
@@ -130,7 +106,7 @@ static bool cut_escaped_line(struct tm_splitter *splitter, uint32_t width)
             *to++ = *from;
             continue;
         }
-        const struct tm_cell cell = trimmed(start, (size_t)(to - start));
+        const struct tm_cell cell = tm_cell_trimmed(start, (size_t)(to - start));
         start[cell.text - start + (ptrdiff_t)cell.length] = '\0';
         add_cell(splitter, cell);
         start = ++to;

@@ -5,6 +5,7 @@
 #include "worker/lib/read/dialect.h"
 
 #include "worker/lib/read/limits.h"
+#include "worker/lib/read/plain_rows.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,6 +19,8 @@ struct table {
     struct tm_names header;
     uint64_t foot_line; /* where the totals begin; 0 until a row looks like them, and UINT64_MAX if that was data */
     bool in_notes;
+    struct tm_plain_rows *plain; /* made when it is first of use, after each start */
+    uint32_t word_column;        /* the first whose name is a word; or TM_NONE */
 
     /* Where an image is a list of numbers in one cell, the list is spread over columns. */
     uint32_t list_column, list_length;
@@ -32,12 +35,18 @@ static enum tm_next detect_table(struct tm_reader *reader, const struct tm_openi
     return TM_NEXT_FOUND;
 }
 
+static bool start_at_line(struct tm_reader *reader, uint64_t line)
+{
+    struct table *table = reader->state;
+    tm_plain_rows_free(table->plain);
+    table->plain = NULL;
+    return tm_splitter_start(&table->splitter, &reader->lines, table->dialect.syntax, line - 1);
+}
+
 static enum tm_next go_to_line(struct tm_reader *reader, uint64_t line)
 {
     struct table *table = reader->state;
-    return tm_splitter_start(&table->splitter, &reader->lines, table->dialect.syntax, line - 1)
-               ? tm_splitter_next(&table->splitter)
-               : TM_NEXT_ERROR;
+    return start_at_line(reader, line) ? tm_splitter_next(&table->splitter) : TM_NEXT_ERROR;
 }
 
 static bool rewind_table(struct tm_reader *reader)
@@ -45,8 +54,7 @@ static bool rewind_table(struct tm_reader *reader)
     struct table *table = reader->state;
     table->in_notes = false;
     if (!reader->header)
-        return tm_splitter_start(&table->splitter, &reader->lines, table->dialect.syntax,
-                                 table->dialect.first_line - 1);
+        return start_at_line(reader, table->dialect.first_line);
     if (go_to_line(reader, table->dialect.first_line) != TM_NEXT_FOUND)
         return false;
     if (!table->dialect.units || reader->reading.options->all_rows)
@@ -69,6 +77,8 @@ static bool read_names(struct tm_reader *reader, struct table *table)
                                     "an earlier column is also named \"%.60s\". Pass --header or --no-header.", name);
         if (!tm_reader_add_name(reader, name))
             return false;
+        if (table->word_column == TM_NONE && *name && !tm_dialect_is_number(header->cells[column - unnamed]))
+            table->word_column = column;
     }
     return true;
 }
@@ -133,6 +143,7 @@ static bool open_table(struct tm_reader *reader)
     struct table *table = reader->state;
     reader->form = TM_FORM_CELLS;
     reader->first_index = 1;
+    table->word_column = TM_NONE;
     if (!tm_dialect_detect(reader, &table->splitter, &table->dialect))
         return false;
     table->splitter.width = reader->columns;
@@ -149,6 +160,7 @@ static bool open_table(struct tm_reader *reader)
 static void close_table(struct tm_reader *reader)
 {
     struct table *table = reader->state;
+    tm_plain_rows_free(table->plain);
     tm_splitter_free(&table->splitter);
     tm_names_free(&table->header);
     free(table->kept);
@@ -217,27 +229,34 @@ static bool is_note(const struct table *table)
            ((row->after_gap || table->in_notes) && row->width > 2 && strchr(first.text, ' '));
 }
 
-/* Whether the first cell that holds anything is one of the words, perhaps with a colon. */
+static const char *const summaries[] = {"average",     "mean",  "median", "min", "max", "count",
+                                        "grand total", "total", "totals", "sum", NULL};
+enum { FIRST_TOTAL = 6 };
+
+/* Perhaps with a colon. */
+static bool is_one_of(struct tm_cell cell, const char *const *words)
+{
+    if (cell.length < 3 || cell.length > sizeof "grand total" || cell.text[0] < 'A')
+        return false;
+    const size_t length = cell.length - (cell.text[cell.length - 1] == ':');
+    while (*words && (strncasecmp(cell.text, *words, length) != 0 || (*words)[length]))
+        words++;
+    return *words != NULL;
+}
+
+/* Whether the first cell that holds anything is one of the words. */
 static bool begins_with(const struct tm_splitter *row, const char *const *words)
 {
     const struct tm_cell *cell = row->cells;
     while (cell->length == 0 && cell + 1 < row->cells + row->count)
         cell++;
-    if (row->width < 2 || cell->length < 3 || cell->length > sizeof "grand total" || cell->text[0] < 'A')
-        return false;
-    const size_t length = cell->length - (cell->text[cell->length - 1] == ':');
-    while (*words && (strncasecmp(cell->text, *words, length) != 0 || (*words)[length]))
-        words++;
-    return *words != NULL;
+    return row->width > 1 && is_one_of(*cell, words);
 }
 
 /* The first row that says "Total" begins the table's foot, if no example follows. It leaves the splitter on that row.
  */
 static enum tm_next find_foot(struct tm_reader *reader, struct table *table)
 {
-    static const char *const summaries[] = {"average",     "mean",  "median", "min", "max", "count",
-                                            "grand total", "total", "totals", "sum", NULL};
-    enum { FIRST_TOTAL = 6 };
     struct tm_splitter *row = &table->splitter;
     if (table->foot_line || !begins_with(row, summaries + FIRST_TOTAL))
         return TM_NEXT_FOUND;
@@ -271,9 +290,34 @@ static bool spread_row(struct tm_reader *reader, struct table *table)
     return true;
 }
 
-static enum tm_next next_row(struct tm_reader *reader)
+/* A plain row holds a number, so it is no note if it begins with anything. It could still be the header, or totals. */
+static bool is_surely_example(const struct tm_reader *reader, const struct table *table)
 {
-    struct table *table = reader->state;
+    const struct tm_cell first = tm_record_cell(&reader->record, 0);
+    const char *word = table->word_column == TM_NONE ? NULL : tm_record_cell(&reader->record, table->word_column).text;
+    return !(first.text && (first.length == 0 || is_one_of(first, summaries + FIRST_TOTAL))) &&
+           !(word && strcmp(word, tm_names_at(&reader->names, table->word_column)) == 0) &&
+           !(table->foot_line && reader->lines.number + 1 >= table->foot_line);
+}
+
+/* TM_NEXT_END if the next line is for the splitter. */
+static enum tm_next next_plain_row(struct tm_reader *reader, struct table *table)
+{
+    if (!table->plain && !table->spread && tm_plain_rows_suit(reader, table->dialect.syntax))
+        table->plain = tm_plain_rows_new(reader, table->dialect.syntax);
+    const enum tm_next next =
+        table->plain && !table->splitter.read_ahead ? tm_plain_rows_peek(table->plain) : TM_NEXT_END;
+    if (next != TM_NEXT_FOUND || !is_surely_example(reader, table))
+        return next == TM_NEXT_ERROR ? next : TM_NEXT_END;
+    tm_plain_rows_accept(table->plain);
+    table->splitter.count = table->splitter.width; /* it goes by the row before */
+    table->in_notes = false;
+    reader->line = reader->lines.number;
+    return TM_NEXT_FOUND;
+}
+
+static enum tm_next next_split_row(struct tm_reader *reader, struct table *table)
+{
     const struct tm_splitter *row = &table->splitter;
     for (;; table->in_notes = true) {
         enum tm_next next = tm_splitter_next(&table->splitter);
@@ -294,6 +338,12 @@ static enum tm_next next_row(struct tm_reader *reader)
     reader->line = row->line;
     reader->record = (struct tm_record){.count = reader->columns, .cells = row->cells};
     return check_width(reader, table) && (!table->spread || spread_row(reader, table)) ? TM_NEXT_FOUND : TM_NEXT_ERROR;
+}
+
+static enum tm_next next_row(struct tm_reader *reader)
+{
+    const enum tm_next plain = next_plain_row(reader, reader->state);
+    return plain == TM_NEXT_END ? next_split_row(reader, reader->state) : plain;
 }
 
 const struct tm_format tm_table_format = {
