@@ -230,11 +230,14 @@ static bool find_numeric_columns(struct pass *pass)
 {
     const struct tm_contents *contents = &pass->preparation->packing.contents;
     const struct tm_coder *coders = pass->places->coders;
-    const uint32_t columns = coders->encoder->column_count;
+    const bool grid = coders->encoder->layout == TM_GRID;
+    const uint32_t columns = grid ? tm_encoder_values(coders->encoder) : coders->encoder->column_count;
+    if (pass->fitted || pass->dataset.examples->form != TM_FORM_CELLS)
+        return true;
     bool ok = true;
-    for (uint32_t column = 0; ok && !pass->fitted && column < columns; column++) {
+    for (uint32_t column = 0; ok && column < columns; column++) {
         bool numeric = coders->sources[column] != TM_NONE;
-        for (const struct tm_coder *coder = coders; coder < coders + contents->encoder_count; coder++)
+        for (const struct tm_coder *coder = coders; !grid && coder < coders + contents->encoder_count; coder++)
             numeric &= !coder->state || (coder->encoder->column_count == columns &&
                                          coder->encoder->columns[column].kind == TM_COLUMN_NUMBER &&
                                          coder->sources[column] == coders->sources[column]);
@@ -422,6 +425,7 @@ static bool move_to_end(struct tm_buffer *array, const bool *held, uint32_t rows
     char *aside = malloc(held_out * row_bytes + 1), *from = array->data, *to = array->data, *put = aside;
     if (!aside)
         return false;
+    tm_prefer_huge_pages(aside, held_out * row_bytes);
     for (uint32_t first = 0, end = 0; first < rows; first = end) {
         while (end < rows && held[end] == held[first])
             end++;

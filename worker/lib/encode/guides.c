@@ -15,7 +15,7 @@ enum { MOST_ROWS = 1 << 17, LEAST_ROWS = 2048, MOST_BINS = 32 << 20, CHOICE_KEY 
 
 struct tm_guided_column {
     uint32_t candidate_count;
-    double candidates[TM_GUIDE_CANDIDATES], marks[TM_GUIDE_CANDIDATES];
+    double candidates[TM_GUIDE_CANDIDATES], marks[TM_GUIDE_CANDIDATES], far_marks[TM_GUIDE_CANDIDATES / TM_MARK_STEP];
     uint16_t bins[];
 };
 
@@ -29,9 +29,12 @@ struct gathering {
     uint32_t shares;
 };
 
+/* The marks of so many candidates are many too, and have their own. */
 static uint16_t bin_of(const struct tm_guided_column *column, double value)
 {
-    return (uint16_t)tm_count_below(column->candidates, column->marks, column->candidate_count, value);
+    const uint32_t count = column->candidate_count;
+    const uint32_t marks = tm_count_below(column->marks, column->far_marks, count / TM_MARK_STEP, value);
+    return (uint16_t)tm_count_past_marks(column->candidates, count, marks, value);
 }
 
 static bool read_target(struct gathering *gathering, struct tm_dataset *dataset, struct tm_guide_row *row)
@@ -104,6 +107,7 @@ static struct tm_guided_column *open_column(const struct tm_sample *sample, uint
         return NULL;
     column->candidate_count = tm_sample_thresholds(sample, TM_GUIDE_CANDIDATES, column->candidates);
     tm_mark_thresholds(column->candidates, column->candidate_count, column->marks);
+    tm_mark_thresholds(column->marks, column->candidate_count / TM_MARK_STEP, column->far_marks);
     const uint16_t zero = bin_of(column, 0);
     for (uint32_t row = 0; row < rows; row++)
         column->bins[row] = zero;

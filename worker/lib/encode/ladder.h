@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <sys/param.h>
 
 enum { TM_MARK_STEP = 8 };
 
@@ -29,17 +30,22 @@ static inline uint32_t tm_count_fours_below(const double *numbers, uint32_t coun
     return (uint32_t)(below[0] + below[1]);
 }
 
+/* The second step, once it is known how many marks are below the value. */
+static inline uint32_t tm_count_past_marks(const double *thresholds, uint32_t count, uint32_t marks, double value)
+{
+    if (count >= TM_MARK_STEP) {
+        const uint32_t start = MIN(marks * TM_MARK_STEP, count - TM_MARK_STEP);
+        return start + tm_count_fours_below(thresholds + start, TM_MARK_STEP, value);
+    }
+    uint32_t below = 0;
+    for (uint32_t n = 0; n < count; n++)
+        below += thresholds[n] < value;
+    return below;
+}
+
 static inline uint32_t tm_count_below(const double *thresholds, const double *marks, uint32_t count, double value)
 {
-    uint32_t below = 0;
-    if (count < TM_MARK_STEP) {
-        for (uint32_t n = 0; n < count; n++)
-            below += thresholds[n] < value;
-        return below;
-    }
-    below = TM_MARK_STEP * tm_count_fours_below(marks, count / TM_MARK_STEP, value);
-    below = below < count - TM_MARK_STEP ? below : count - TM_MARK_STEP;
-    return below + tm_count_fours_below(thresholds + below, TM_MARK_STEP, value);
+    return tm_count_past_marks(thresholds, count, tm_count_fours_below(marks, count / TM_MARK_STEP, value), value);
 }
 
 #endif

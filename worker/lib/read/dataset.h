@@ -50,6 +50,7 @@ struct tm_dataset {
 
     /* These belong to passes.c. */
     struct tm_batch *kept;
+    size_t kept_bytes;
     bool too_large_to_keep, last_pass; /* either way, rows that are not kept yet will not be */
     struct tm_threads *pool;
 

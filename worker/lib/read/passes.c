@@ -7,7 +7,7 @@
 #include <stdalign.h>
 #include <sys/param.h>
 
-enum { BLOCK_BYTES = 256 << 10, MOST_PLACES = 32 };
+enum { BYTES_A_PLACE = 256 << 10, LARGE_BATCH_BYTES = 8 << 20, MOST_PLACES = 32 };
 enum file { EXAMPLES, LABELS, FILES };
 
 /* Where a reader stood. */
@@ -35,7 +35,7 @@ struct tm_batch {
     uint32_t count;
     uint64_t first; /* its first row's number in the pass */
     struct block *blocks, *spare_blocks;
-    size_t bytes;
+    size_t bytes, block_bytes;
     bool failed; /* for want of memory */
 };
 
@@ -48,8 +48,9 @@ static void *take(struct tm_batch *batch, size_t size, size_t alignment)
         if (batch->spare_blocks && size <= batch->spare_blocks->size) {
             block = batch->spare_blocks;
             batch->spare_blocks = block->next;
-        } else if ((block = malloc(sizeof *block + MAX(size, BLOCK_BYTES)))) {
-            block->size = MAX(size, BLOCK_BYTES);
+        } else if ((block = malloc(sizeof *block + MAX(size, batch->block_bytes)))) {
+            block->size = MAX(size, batch->block_bytes);
+            tm_prefer_huge_pages(block, block->size);
         } else {
             batch->failed = true;
             return NULL;
@@ -149,13 +150,19 @@ static void empty_batch(struct tm_batch *batch)
     *batch = (struct tm_batch){.rows = {batch->rows.data, 0, batch->rows.capacity}, .spare_blocks = batch->blocks};
 }
 
+static void free_rows(struct tm_batch *batch)
+{
+    free_blocks(batch->blocks);
+    free_blocks(batch->spare_blocks);
+    tm_buffer_free(&batch->rows);
+    *batch = (struct tm_batch){.next = batch->next};
+}
+
 static void free_batches(struct tm_batch *batch)
 {
     for (struct tm_batch *next; batch; batch = next) {
         next = batch->next;
-        free_blocks(batch->blocks);
-        free_blocks(batch->spare_blocks);
-        tm_buffer_free(&batch->rows);
+        free_rows(batch);
         free(batch);
     }
 }
@@ -179,7 +186,6 @@ struct tm_batches {
     enum tm_next next;
 
     struct tm_batch *kept, **kept_end; /* `kept_end` is NULL unless the batches are being kept */
-    size_t kept_bytes;
 
     /* Of the tm_batch_spread under way. */
     bool (*task)(struct tm_cursor *cursor, size_t task, void *context);
@@ -192,11 +198,16 @@ struct tm_batches {
     } failure;
 };
 
-void tm_dataset_release(struct tm_dataset *dataset)
+static void forget_rows(struct tm_dataset *dataset)
 {
     free_batches(dataset->kept);
-    tm_threads_free(dataset->pool);
     dataset->kept = NULL;
+}
+
+void tm_dataset_release(struct tm_dataset *dataset)
+{
+    forget_rows(dataset);
+    tm_threads_free(dataset->pool);
     dataset->pool = NULL;
 }
 
@@ -207,10 +218,8 @@ bool tm_dataset_set_numeric(struct tm_dataset *dataset, uint32_t column, bool nu
         return true;
     if (!file->numeric && !(file->numeric = calloc(file->columns, sizeof *file->numeric)))
         return tm_no_memory(dataset->error);
-    if (!numeric) { /* what is kept has lost the spellings */
-        free_batches(dataset->kept);
-        dataset->kept = NULL;
-    }
+    if (!numeric) /* what is kept has lost the spellings */
+        forget_rows(dataset);
     file->numeric[column] = numeric;
     return true;
 }
@@ -247,10 +256,15 @@ static void open_cursor(struct tm_cursor *cursor, struct tm_batches *batches)
 
 static void read_ahead(struct tm_batches *batches)
 {
-    while (batches->next == TM_NEXT_FOUND &&
-           batches->ahead->bytes < (size_t)BLOCK_BYTES * tm_dataset_places(batches->dataset)) {
+    struct tm_batch *batch = batches->ahead;
+    if (batches->next != TM_NEXT_FOUND)
+        return;
+    /* A small batch stays in the cache. But those that are kept must have new memory, which is cheaper by the lot. */
+    const bool large = batches->kept_end && batches->dataset->kept_bytes >= LARGE_BATCH_BYTES;
+    batch->block_bytes = large ? LARGE_BATCH_BYTES : (size_t)BYTES_A_PLACE * tm_dataset_places(batches->dataset);
+    while (batches->next == TM_NEXT_FOUND && batch->bytes < batch->block_bytes) {
         batches->next = tm_dataset_next(batches->dataset);
-        if (batches->next == TM_NEXT_FOUND && !add_row(batches->ahead, batches->dataset))
+        if (batches->next == TM_NEXT_FOUND && !add_row(batch, batches->dataset))
             batches->next = TM_NEXT_ERROR;
     }
 }
@@ -290,7 +304,7 @@ static bool turn(struct tm_batches *batches)
     struct tm_batch *done = batches->current;
     batches->current = batches->ahead;
     batches->ahead = done;
-    if (done && batches->kept_end && (batches->kept_bytes += done->bytes) > TM_MOST_KEPT_BYTES) {
+    if (done && batches->kept_end && (batches->dataset->kept_bytes += done->bytes) > TM_MOST_KEPT_BYTES) {
         free_batches(batches->kept);
         batches->kept = NULL;
         batches->kept_end = NULL;
@@ -318,6 +332,7 @@ static bool read_batches(struct tm_batches *batches,
                          bool (*visit)(struct tm_batches *batches, uint32_t rows, void *context), void *context)
 {
     batches->kept_end = is_worth_keeping(batches->dataset) ? &batches->kept : NULL;
+    batches->dataset->kept_bytes = 0;
     batches->next = TM_NEXT_FOUND;
     bool ok = turn(batches);
     while (ok) {
@@ -336,13 +351,15 @@ static bool read_batches(struct tm_batches *batches,
     return ok;
 }
 
-/* The split may have changed since the rows were kept. */
+/* The split may have changed since the rows were kept. The last pass frees many of them as it goes. */
 static bool replay_batches(struct tm_batches *batches,
                            bool (*visit)(struct tm_batches *batches, uint32_t rows, void *context), void *context)
 {
     struct tm_dataset *dataset = batches->dataset;
+    const bool freeing = dataset->last_pass && dataset->kept_bytes > TM_MOST_KEPT_BYTES / 8;
+    bool ok = true;
     batches->next = TM_NEXT_END;
-    for (struct tm_batch *batch = dataset->kept; batch; batch = batch->next) {
+    for (struct tm_batch *batch = dataset->kept; ok && batch; batch = batch->next) {
         for (uint32_t n = 0; n < batch->count; n++) {
             struct row *row = (struct row *)batch->rows.data + n;
             tm_dataset_place(dataset, (uint32_t)(batch->first + n));
@@ -351,10 +368,13 @@ static bool replay_batches(struct tm_batches *batches,
         }
         batches->current = batch;
         dataset->rows = batch->first + batch->count;
-        if (!visit(batches, batch->count, context))
-            return false;
+        ok = visit(batches, batch->count, context);
+        if (freeing)
+            free_rows(batch);
     }
-    return true;
+    if (freeing)
+        forget_rows(dataset);
+    return ok;
 }
 
 bool tm_dataset_each_batch(struct tm_dataset *dataset,

@@ -8,6 +8,7 @@
 #include "worker/lib/read/limits.h"
 
 #include <assert.h>
+#include <stddef.h>
 #include <sys/param.h>
 
 enum { SLICE_BYTES = 64 << 10, SLICES_A_THREAD = 4, MOST_THREADS = 16, MOST_SLICES = SLICES_A_THREAD * MOST_THREADS };
@@ -37,7 +38,7 @@ struct tm_plain_rows {
 
 bool tm_plain_rows_suit(const struct tm_reader *reader, struct tm_syntax syntax)
 {
-    return reader->numeric && !reader->lines.encoding && !syntax.terminator &&
+    return reader->columns > 1 && !reader->lines.encoding && !syntax.terminator &&
            strchr(reader->decimal_comma ? ";|\t" : ",;|\t", syntax.separator);
 }
 
@@ -69,23 +70,34 @@ void tm_plain_rows_free(struct tm_plain_rows *rows)
     free(rows);
 }
 
-/* Adds the cell at `at` to the slice's texts. Returns where it ends, or NULL. */
-static const char *read_text(struct slice *slice, struct tm_syntax syntax, const char *at)
+/* Copies the cell at `at` without its quotes. Returns where it ends, or NULL if it has others. */
+static const char *copy_cell(const char *at, struct tm_syntax syntax, char **to)
 {
     const bool quoted = *at == syntax.quote;
-    const char *const start = at += quoted;
-    while (*at && *at != '\n' && *at != '\r' && *at != '\\' && *at != syntax.quote &&
-           (quoted || *at != syntax.separator))
-        at++;
-    if ((quoted && *at != syntax.quote) || !tm_is_utf8(start, (size_t)(at - start)))
+    const char stops[] = {'\r', '\n', syntax.quote, (char)(quoted ? '\0' : syntax.separator), '\0'};
+    for (at += quoted;; at += 2) {
+        const size_t length = strcspn(at, stops);
+        *to = mempcpy(*to, at, length);
+        at += length;
+        if (!quoted || *at != syntax.quote)
+            return quoted ? NULL : at;
+        if (at[1] != syntax.quote)
+            return at + 1;
+        *(*to)++ = syntax.quote;
+    }
+}
+
+/* Adds the cell at `at` to the slice's texts. Returns where it ends, or NULL. */
+static const char *read_text(struct slice *slice, struct tm_syntax syntax, const char *at, uint32_t *empty)
+{
+    char *const start = (char *)slice->letters.data + slice->letters.size, *to = start;
+    if (!(at = copy_cell(at, syntax, &to)) || !tm_is_utf8(start, (size_t)(to - start)))
         return NULL;
-    struct tm_cell cell = tm_cell_trimmed(start, (size_t)(at - start));
-    char *copy = (char *)slice->letters.data + slice->letters.size;
-    memcpy(copy, cell.text, cell.length);
-    copy[cell.length] = '\0';
-    cell.text = copy;
-    slice->letters.size += cell.length + 1;
-    return tm_buffer_append(&slice->texts, &cell, sizeof cell) ? at + quoted : NULL;
+    const struct tm_cell cell = tm_cell_trimmed(start, (size_t)(to - start));
+    start[cell.text - start + (ptrdiff_t)cell.length] = '\0';
+    slice->letters.size += (size_t)(to - start) + 1;
+    *empty += cell.length == 0;
+    return tm_buffer_append(&slice->texts, &cell, sizeof cell) ? at : NULL;
 }
 
 /* Whether the line from `at` to its line end is plain. */
@@ -95,17 +107,18 @@ static bool read_cells(const struct tm_plain_rows *rows, struct slice *slice, co
     const uint32_t columns = rows->reader->columns;
     const bool *numeric = rows->reader->numeric, decimal_comma = rows->reader->decimal_comma;
     const char separator = rows->syntax.separator;
+    uint32_t empty = 0;
     for (uint32_t column = 0; column < columns; column++) {
-        const char *past = numeric[column] ? tm_read_decimal(at, decimal_comma, &numbers[column]) : NULL;
+        const char *past = numeric && numeric[column] ? tm_read_decimal(at, decimal_comma, &numbers[column]) : NULL;
         if (!past || (*past != separator && past != end)) {
             numbers[column] = tm_text_marker((*text_count)++);
-            past = read_text(slice, rows->syntax, at);
+            past = read_text(slice, rows->syntax, at, &empty);
         }
         if (!past || (column + 1 < columns ? *past != separator : past != end))
             return false;
         at = past + 1;
     }
-    return *text_count < columns;
+    return columns - empty > 1;
 }
 
 /* Without memory, lines are simply not found plain. */

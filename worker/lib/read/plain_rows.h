@@ -1,7 +1,8 @@
 /*
- * The quick way through a large table of numbers. Lines are read ahead by the block, and threads turn the plain ones
- * into records: those with exactly the table's cells, of which one at least is a plain decimal, and with no quotes but
- * around a whole cell. Every other line is left to the splitter, which would give the same cells for these too.
+ * The quick way through a large table. Lines are read ahead by the block, and threads turn the plain ones into records:
+ * those with exactly the table's cells, two or more of them filled, and quoted by the book if at all. Decimals in the
+ * reader's `numeric` columns are read on the way. Every other line is left to the splitter, which would give the same
+ * cells for these too.
  */
 #ifndef TM_LIB_READ_PLAIN_ROWS_H
 #define TM_LIB_READ_PLAIN_ROWS_H

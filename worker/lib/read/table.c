@@ -290,7 +290,7 @@ static bool spread_row(struct tm_reader *reader, struct table *table)
     return true;
 }
 
-/* A plain row holds a number, so it is no note if it begins with anything. It could still be the header, or totals. */
+/* A plain row is no note, but it could be the header again, or totals. */
 static bool is_surely_example(const struct tm_reader *reader, const struct table *table)
 {
     const struct tm_cell first = tm_record_cell(&reader->record, 0);

@@ -2,6 +2,7 @@
 #include "worker/lib/read/text.h"
 
 #include <math.h>
+#include <sys/param.h>
 #include <utf8proc.h>
 
 enum { MAX_WORD_BYTES = 64 };
@@ -13,36 +14,47 @@ static char *finish(struct tm_buffer *buffer, size_t size)
     return buffer->data;
 }
 
-/* utf8proc works in place, on 32-bit characters that it then turns back into UTF-8. */
-static char *fold_unicode(const char *text, size_t length, struct tm_buffer *into)
+/* Appends. utf8proc works in place, on 32-bit characters that it then turns back into UTF-8. */
+static bool fold_unicode(const char *text, size_t length, struct tm_buffer *into)
 {
     const utf8proc_option_t options =
         UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE | UTF8PROC_LUMP;
-    utf8proc_ssize_t count = (utf8proc_ssize_t)length, room = 0;
-    while (count > room) {
+    utf8proc_int32_t *points = NULL;
+    utf8proc_ssize_t count = (utf8proc_ssize_t)length;
+    for (utf8proc_ssize_t room = 0; count > room;) {
         room = count;
-        if (!tm_buffer_reserve(into, ((size_t)room + 1) * sizeof(utf8proc_int32_t)))
-            return NULL;
-        count = utf8proc_decompose((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, into->data, room, options);
+        if (!tm_buffer_reserve(into, ((size_t)room + 2) * sizeof *points))
+            return false;
+        points = (utf8proc_int32_t *)into->data + howmany(into->size, sizeof *points);
+        count = utf8proc_decompose((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, points, room, options);
     }
-    const utf8proc_ssize_t size = count < 0 ? count : utf8proc_reencode(into->data, count, options);
-    return size < 0 ? NULL : finish(into, (size_t)size);
+    const utf8proc_ssize_t size = count < 0 ? count : utf8proc_reencode(points, count, options);
+    if (size < 0 || !points)
+        return false;
+    memmove((char *)into->data + into->size, points, (size_t)size);
+    into->size += (size_t)size;
+    return true;
 }
 
+/* Only the character before a run of others can take an accent from it, so the rest of the ASCII skips utf8proc. */
 static char *fold(const char *text, struct tm_buffer *into)
 {
-    size_t length = strlen(text);
-    unsigned char all = 0;
-    for (size_t i = 0; i < length; i++)
-        all |= (unsigned char)text[i];
     into->size = 0;
-    char *folded = all >= 0x80 ? fold_unicode(text, length, into) : tm_buffer_extend(into, length);
-    if (!folded)
-        return NULL;
-    text = all >= 0x80 ? folded : text;
-    length = into->size;
+    do {
+        const char *start = text;
+        while ((signed char)*text > 0)
+            text++;
+        const char *other = text - (*text && text > start);
+        while ((signed char)*text < 0)
+            text++;
+        if (!tm_buffer_append(into, start, (size_t)(other - start)) ||
+            (text > other && !fold_unicode(other, (size_t)(text - other), into)))
+            return NULL;
+    } while (*text);
+    char *const folded = into->data;
+    const size_t length = into->size;
     for (size_t i = 0; i < length; i++)
-        folded[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] + ('a' - 'A') : text[i]);
+        folded[i] = (char)(folded[i] >= 'A' && folded[i] <= 'Z' ? folded[i] + ('a' - 'A') : folded[i]);
     return finish(into, length);
 }
 
