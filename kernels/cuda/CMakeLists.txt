@@ -1,5 +1,5 @@
 add_library(tm-cuda OBJECT
-    backend.cu lessons.cu device.cu draw.cu matrix.cu memory.cu score.cu state.cu tiles.cu
+    backend.cu lessons.cu levels.cu device.cu draw.cu matrix.cu memory.cu score.cu state.cu tiles.cu
     train.cu train_convolutional.cu train_flat.cu train_fuzzy.cu)
 target_compile_features(tm-cuda PRIVATE cuda_std_17)
 target_compile_options(tm-cuda PRIVATE -Xcompiler=-Wall $<$<BOOL:${TM_WERROR}>:-Werror=all-warnings>)

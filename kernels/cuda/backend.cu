@@ -2,6 +2,7 @@
 #include <new>
 
 #include "kernels/cuda/draw.cuh"
+#include "kernels/cuda/levels.cuh"
 #include "kernels/cuda/score.cuh"
 #include "kernels/cuda/state.cuh"
 #include "kernels/cuda/train.cuh"
@@ -54,6 +55,7 @@ struct Engine {
     Owned<MachineMemory> machine;
     Owned<SortMemory> sort;
     SortedEpoch sorted;
+    Levels levels;
     bool includes_are_stale = true;
 };
 
@@ -174,6 +176,7 @@ void add_set(tm_engine *engine, tm_set *set)
             add_images(device, set);
         else if (!streamed)
             upload_run(device, rule, examples, 0, owned->memory.inputs);
+        own(engine).levels.admit(device, own(engine).machine.memory, examples);
         if (examples.targets)
             upload(device, source.targets, examples.targets, count * rule.shape.target_words);
         if (examples.targets && rule.machine.balance) {

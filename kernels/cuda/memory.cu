@@ -73,6 +73,8 @@ void lay_out_crisp_patches(Arena &arena, MachineMemory &memory)
     model.list_words = divide_up(model.rule.shape.pixel_features + 3, 4) * 4;
     if (model.list_words > MOST_SHARED_LIST_WORDS || model.rule.clause_words > LANES)
         lay_out_lists(arena, memory);
+    else if (model.rule.machine.channels > 1)
+        memory.implied = arena.take<uint32_t>(LANES);
 }
 
 /* A warp's scratch has a mark for each literal; for images, a short list before those and a patch after. */

@@ -48,6 +48,7 @@ struct MachineMemory {
     Model model;
     uint32_t most_warps;                  /* that the model's lists have room for */
     Checked<uint4, Array::clauses> fired; /* [all_clauses][tiles in a batch], crisp only: the last vote's outputs */
+    uint32_t *implied;                    /* room for the model's, where it can use them */
     Scratch scratch;
 };
 

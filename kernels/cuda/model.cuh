@@ -67,9 +67,10 @@ struct Model {
     Checked<uint32_t, Array::clauses> sizes;
 
     /* Convolution. A patch is never written out: its pixel lies at the patch's corner plus the pixel's offset. */
-    const uint32_t *pixel_offsets;        /* [pixel_features] */
-    const PatchPlace *places;             /* [corners], fuzzy only: the patch that has its corner there */
-    uint32_t corners;                     /* one past the last patch's corner */
+    const uint32_t *pixel_offsets; /* [pixel_features] */
+    const PatchPlace *places;      /* [corners], fuzzy only: the patch that has its corner there */
+    const uint32_t *implied;       /* [LANES], or null: the literals that one in a neighbouring channel implies */
+    uint32_t corners;              /* one past the last patch's corner */
     uint32_t strip_corners, strip_length; /* the corners among 32 pixels of a row that start with one, and how many */
     uint32_t list_words;    /* the room that a warp has to list a clause's literals, and its scratch at the end */
     uint32_t scratch_words; /* that a warp needs for a fuzzy clause's feedback */

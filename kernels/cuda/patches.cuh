@@ -182,9 +182,18 @@ private:
             rows = columns = 0;
     }
 
+    /* Without those that the clause's literal for the same pixel in the next channel implies (levels.cuh). */
     DEVICE uint32_t pixels_of(Word word, uint32_t include) const
     {
-        return include & features_from(word, 0, model.rule.shape.pixel_features);
+        const tm_machine &machine = model.rule.machine;
+        const uint32_t pixels = include & features_from(word, 0, model.rule.shape.pixel_features);
+        if (!LISTS_IN_BLOCK || !model.implied)
+            return pixels;
+        const int area = machine.patch_height * machine.patch_width, distance = model.lane_flip() ? -area : area;
+        const uint32_t low = lane() + (static_cast<uint32_t>(distance >> 5) << machine.negated);
+        const uint32_t stricter =
+            __funnelshift_r(warp::from(low, pixels), warp::from(low + 1 + machine.negated, pixels), distance);
+        return pixels & ~(stricter & __ldg(model.implied + lane()));
     }
 
     /* Returns false for a clause that wants some pixel both set and clear. */

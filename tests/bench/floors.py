@@ -35,7 +35,8 @@ def profile_epoch(model, files):
     text = subprocess.check_output([*ncu, *replay], text=True)
     launches = list(csv.DictReader(io.StringIO(text[text.index('"ID"') :])))
     start = max(n for n, launch in enumerate(launches) if "count_lessons" in launch["Kernel Name"])
-    return [{name: float(launch[name].replace(",", "")) for name in metrics} for launch in launches[start:]]
+    end = max(n for n, launch in enumerate(launches) if "train" in launch["Kernel Name"]) + 1
+    return [{name: float(launch[name].replace(",", "")) for name in metrics} for launch in launches[start:end]]
 
 
 def measure(workload):

@@ -1,5 +1,5 @@
 /*
- * Trains a model for two more epochs in this process, where a profiler can see it; a confined worker admits none.
+ * Trains a model for two more epochs and scores some rows, where a profiler can see it; a confined worker admits none.
  *
  *     bench-replay cpu|gpu MODEL DATA [LABELS]
  *
@@ -15,7 +15,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { EPOCHS = 2 };
+enum { EPOCHS = 2, SCORED = 10000 };
 
 static void must(bool succeeded, const char *message)
 {
@@ -59,6 +59,10 @@ int main(int argc, char **argv)
     tm_engine_add_set(engine, &data->train.examples, &set);
     for (int epoch = 0; epoch < EPOCHS; epoch++)
         must(tm_engine_train(engine, set, &position, UINT32_MAX, NULL) == TM_OK, tm_engine_error(engine)->message);
+    const uint32_t scored = data->train.examples.count < SCORED ? data->train.examples.count : SCORED;
+    int32_t *votes = calloc((size_t)scored * model.members->machine.outputs, sizeof *votes);
+    must(votes && tm_engine_score(engine, set, 0, scored, NULL, votes) == TM_OK, tm_engine_error(engine)->message);
+    free(votes);
     tm_engine_close(engine);
     return EXIT_SUCCESS;
 }

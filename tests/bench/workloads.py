@@ -16,6 +16,8 @@ class Workload:
         folder = harness.find_data(self.data)
         if not folder:
             return None
+        if self.data == "cifar10":
+            return [folder / "train", "--test", folder / "test"]
         if self.data == "imdb":
             return [folder / "train.csv.gz", "--target", "sentiment", "--test", folder / "test.csv.gz"]
         return [
@@ -27,6 +29,8 @@ class Workload:
         words = self.options.split()
         return words[words.index(name) + 1] if name in words else None
 
+
+FUZZY_EDGES = "--booleanize orient:8:4:2:3 --machine fuzzy -s 300 --batch 128"
 
 WORKLOADS = {
     "mnist": Workload(
@@ -52,5 +56,13 @@ WORKLOADS = {
         "fashion-mnist",
         "--booleanize thermometer:8 --machine coalesced --patch 5x5 --clauses 15000 -T 20000 -s 10 --batch 128",
         epochs=10,
+    ),
+    "cifar-conv": Workload(
+        "cifar10",
+        f"{FUZZY_EDGES} --patch 10x10 --clauses 200 -T 80 --tolerance 16 --budget 32 --augment shift:2,flip",
+        30,
+    ),
+    "cifar-flat": Workload(
+        "cifar10", f"{FUZZY_EDGES} --clauses 400 -T 140 --tolerance 30 --budget 30 --augment shift:1,flip", 30
     ),
 }

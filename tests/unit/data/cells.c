@@ -161,6 +161,7 @@ static void keys(void **state)
     static const char *const cases[][2] = {
         {"NEAR \t Bay", "near bay"},
         {"Cafe\xcc\x81", "café"},
+        {"E\u200d\u0301TE\u0301 \u0301A", "été \u0301a"},
         {"ＭＡＬＥ", "male"},
         {"Straße", "strasse"},
         {"it’s", "it's"},

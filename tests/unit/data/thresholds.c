@@ -2,7 +2,9 @@
 #include "tests/unit/data/fixture.h"
 
 #include "kernels/random.h"
+#include "worker/lib/base/sort.h"
 #include "worker/lib/encode/adaptive.h"
+#include "worker/lib/encode/ladder.h"
 #include "worker/lib/encode/sample.h"
 
 /* The numbers 1 to `count`, after `zeros` zeros. */
@@ -87,6 +89,39 @@ static void adaptive_is_its_definition(void **state)
     }
 }
 
+static void the_sort_orders_any_numbers_and_keeps_the_order_of_zeros(void **state)
+{
+    (void)state;
+    enum { MOST = 600 };
+    for (uint32_t count = 0; count < MOST; count += 37) {
+        double numbers[MOST], wanted[MOST];
+        for (uint32_t n = 0, place; n < count; n++) {
+            const uint32_t draw = tm_hash(count, n);
+            numbers[n] = ldexp(draw % 5 ? draw : 0, count % 2 ? (int)(draw % 90) - 70 : 0) * (draw >> 31 ? -1 : 1);
+            for (place = n; place > 0 && wanted[place - 1] > numbers[n]; place--)
+                wanted[place] = wanted[place - 1];
+            wanted[place] = numbers[n];
+        }
+        tm_sort_numbers(numbers, count);
+        assert_memory_equal(numbers, wanted, count * sizeof *numbers);
+    }
+}
+
+static void the_ladder_counts_the_thresholds_below(void **state)
+{
+    (void)state;
+    enum { MOST = 80 };
+    double thresholds[MOST], marks[MOST];
+    for (uint32_t count = 0; count < MOST; count++) {
+        tm_mark_thresholds(thresholds, count, marks);
+        for (uint32_t below = 0; below <= count; below++) {
+            assert_int_equal(tm_count_below(thresholds, marks, count, below - 0.5), below);
+            assert_int_equal(tm_count_below(thresholds, marks, count, below), below);
+        }
+        thresholds[count] = count;
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -94,6 +129,8 @@ int main(void)
         cmocka_unit_test(few_values_are_all_told_apart),
         cmocka_unit_test(one_common_value_takes_one_threshold),
         cmocka_unit_test(a_sample_follows_a_sorted_stream_and_keeps_a_rare_value),
+        cmocka_unit_test(the_sort_orders_any_numbers_and_keeps_the_order_of_zeros),
+        cmocka_unit_test(the_ladder_counts_the_thresholds_below),
         cmocka_unit_test(adaptive_is_its_definition),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -159,13 +159,19 @@ struct tm_examples random_examples(struct dice *dice, const struct tm_rule *rule
     uint32_t *targets = must_allocate((size_t)count * shape->target_words, sizeof *targets);
     const uint32_t key = roll(dice, 0, INT32_MAX), sparseness = PICK(dice, 2, 2, 3, 10);
     const uint32_t flip_odds = one_in(dice, 2) ? shape->input_bits + 1 : PICK(dice, 4, 20);
+    const uint32_t area = rule->machine.height * rule->machine.width, levels = PICK(dice, 1, 1, 2, 8);
 
     for (size_t n = 0; n < count; n++) {
         /* The smaller of two rolls, so that the classes are uneven. */
         const uint32_t first = roll(dice, 0, PROTOTYPES - 1), prototype = smaller(first, roll(dice, 0, PROTOTYPES));
-        for (uint32_t index = 0; index < shape->input_bits; index++)
-            set_bit(inputs + n * shape->input_words, index,
-                    (tm_hash(tm_hash(key, prototype), index) % sparseness == 0) != one_in(dice, flip_odds));
+        uint32_t *input = inputs + n * shape->input_words;
+        for (uint32_t index = shape->input_bits; index-- > 0;) {
+            const uint32_t above = index + area;
+            const bool implied =
+                above < shape->input_bits && above / area % levels && input[above / 32] >> above % 32 & 1;
+            const bool drawn = (tm_hash(tm_hash(key, prototype), index) % sparseness == 0) != one_in(dice, flip_odds);
+            set_bit(input, index, drawn || implied);
+        }
         choose_target(dice, &rule->machine, prototype, targets + n * shape->target_words);
     }
     return (struct tm_examples){.count = count, .inputs = inputs, .targets = targets};

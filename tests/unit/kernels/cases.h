@@ -17,7 +17,10 @@ bool one_in(struct dice *dice, uint32_t odds);
 /* A machine, and a count of examples on which the oracle trains it in some milliseconds. */
 struct tm_machine random_machine(struct dice *dice, uint32_t *count);
 
-/* Noisy copies of a few prototypes, with targets that follow them, so that clauses learn and fire. */
+/*
+ * Noisy copies of a few prototypes, with targets that follow them, so that clauses learn and fire. At times the
+ * channels are the levels of thermometers.
+ */
 struct tm_examples random_examples(struct dice *dice, const struct tm_rule *rule, uint32_t count);
 void examples_free(struct tm_examples *examples);
 

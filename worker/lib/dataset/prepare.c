@@ -46,7 +46,7 @@ struct pass {
     size_t row_bytes[TM_ARRAYS]; /* 0 for an array that the pass does not fill */
     uint32_t array_count;
     uint64_t bytes_left, all_row_bytes;
-    struct place *places;             /* one for each thread */
+    struct place *places; /* one for each thread */
     uint32_t batch_rows, shares;
     struct tm_buffer *share_ones;  /* [shares], if the set is sparse */
     char *batch_arrays[TM_ARRAYS]; /* where the batch's rows go */

@@ -88,7 +88,8 @@ static void note(struct surprise *surprise, const struct tm_coder *coder, const 
     snprintf(surprise->text, sizeof surprise->text, "%s", text);
 }
 
-static inline void fill_thermometer(const struct table *table, uint32_t first, uint32_t span, double value, uint32_t *words)
+static inline void fill_thermometer(const struct table *table, uint32_t first, uint32_t span, double value,
+                                    uint32_t *words)
 {
     const uint32_t end = first + tm_count_below(table->thresholds + first, table->marks + first, span, value);
     uint32_t from = UINT32_MAX << first % 32;

@@ -371,7 +371,7 @@ static bool fit_grids(struct tm_fit *fit, struct tm_dataset *dataset, const stru
         ok = (tm_dataset_has_target_columns(dataset) && tm_dataset_is_target(dataset, column)) ||
              tm_dataset_set_numeric(dataset, column, true);
     ok = ok && survey_grid(&fitting, surveyed, tm_is_for_team(wanted) && !flat_bits && !surveyed->grid.rate) &&
-              tm_fit_begin(fit, dataset, wanted, surveyed);
+         tm_fit_begin(fit, dataset, wanted, surveyed);
     for (uint32_t n = 0; ok && n < fit->count; n++)
         ok = !fit->encoders[n] || fit_grid(&fitting, fit->encoders[n], &fit->specs[n]);
     tm_encoder_free(surveyed);

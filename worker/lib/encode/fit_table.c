@@ -85,8 +85,8 @@ static bool open_columns(struct fitting *fitting)
     if (dataset->examples->calls_for == TM_BOOLEANIZE_SUBTREES)
         fitting->profiles->request = TM_AS_TEXT;
     bool ok = request_kind(fitting, "--ignore", dataset->options->ignore, TM_AS_IGNORED) &&
-                    request_kind(fitting, "--categorical", dataset->options->categorical, TM_AS_CATEGORY) &&
-                    request_kind(fitting, "--text", dataset->options->text, TM_AS_TEXT);
+              request_kind(fitting, "--categorical", dataset->options->categorical, TM_AS_CATEGORY) &&
+              request_kind(fitting, "--text", dataset->options->text, TM_AS_TEXT);
     for (uint32_t i = 0; dataset->examples->nominal && i < encoder->column_count; i++)
         if (dataset->examples->nominal[i] && fitting->profiles[i].request == TM_ANY_KIND)
             fitting->profiles[i].request = TM_AS_CATEGORY;

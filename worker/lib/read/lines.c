@@ -176,5 +176,6 @@ enum tm_next tm_lines_next(struct tm_lines *lines)
         lines->line += 3;
         lines->length -= 3;
     }
-    return tm_is_utf8(lines->line, lines->length) || refuse_encoding(lines, lines->number) ? TM_NEXT_FOUND : TM_NEXT_ERROR;
+    return tm_is_utf8(lines->line, lines->length) || refuse_encoding(lines, lines->number) ? TM_NEXT_FOUND
+                                                                                           : TM_NEXT_ERROR;
 }

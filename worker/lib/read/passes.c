@@ -324,7 +324,8 @@ static bool turn(struct tm_batches *batches)
 static bool is_worth_keeping(const struct tm_dataset *dataset)
 {
     const struct tm_reader *file = dataset->examples;
-    const bool costly = !tm_source_is_plain(&file->source) || (file->numeric && file->source.bytes < TM_MOST_KEPT_BYTES / 2);
+    const bool costly =
+        !tm_source_is_plain(&file->source) || (file->numeric && file->source.bytes < TM_MOST_KEPT_BYTES / 2);
     return costly && !dataset->too_large_to_keep && !dataset->last_pass;
 }
 

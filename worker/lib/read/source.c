@@ -30,7 +30,7 @@ struct tm_gzip {
 
 struct tm_unpacker {
     struct archive *archive;
-    locale_t utf8; /* libarchive spells paths as the locale does */
+    locale_t utf8;    /* libarchive spells paths as the locale does */
     uint64_t entered; /* members, the current one among them */
     bool failed;      /* in a layer below, which has said why */
     char input[BLOCK_BYTES];
