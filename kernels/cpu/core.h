@@ -35,6 +35,8 @@ struct layout {
     uint32_t output_pitch; /* outputs, in whole vectors */
     uint32_t view_pitch;   /* words in an example's view: its literals if the machine is flat, else its canvas */
 
+    uint32_t few_literals; /* up to so many, a flat clause votes on slices; 0 if none does */
+
     bool convolutional;
     uint32_t phases_down, phases_across; /* planes of the canvas for each channel */
     uint32_t plane_rows, row_words, canvas_words;
@@ -77,7 +79,7 @@ struct workspace {
     struct batch batches[2];
     int32_t *votes;
     uint32_t *columns;     /* [input_words or canvas_words][TILE]: a tile's examples, one a lane */
-    uint64_t *slices;      /* [canvas_words * 32][TILE_WORDS]: the same, one a bit */
+    uint64_t *slices;      /* [canvas_words or clause_pitch][32][TILE_WORDS]: the same, one a bit */
     uint32_t *literals;    /* [clause_pitch]: of the patch in hand, or a mask over them */
     uint32_t *term_places; /* [literals]: for those that a convolutional clause includes, their features' places */
     uint32_t *term_flips;  /* [literals]: all ones for a negation */

@@ -16,7 +16,7 @@ enum { GAP = CACHE_LINE }; /* poisoned, so that the sanitizer sees where each ar
 enum { GAP = 0 };
 #endif
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, CLAUSES_THAT_REPAY_SLICES = 128 };
 
 struct arena {
     char *base; /* NULL while only measuring */
@@ -40,8 +40,12 @@ struct layout tm_cpu_layout(const struct tm_rule *rule, uint32_t lanes)
         .view_pitch = padded(rule->clause_words, lanes),
         .convolutional = machine->patch_height != 0,
     };
-    if (!layout.convolutional)
+    if (!layout.convolutional) {
+        /* A literal costs as much as two or three vectors of a column. */
+        if (machine->kind != TM_FUZZY && machine->clauses >= CLAUSES_THAT_REPAY_SLICES)
+            layout.few_literals = rule->shape.input_words * (TILE / lanes) / 3 + 1;
         return layout;
+    }
 
     layout.phases_down = smaller(machine->stride, machine->patch_height);
     layout.phases_across = smaller(machine->stride, machine->patch_width);
@@ -81,7 +85,8 @@ static void place_workspace(struct arena *arena, struct cpu *cpu, struct workspa
     workspace->columns =
         take(arena, (uint64_t)padded(images ? layout->canvas_words : shape->input_words, layout->lanes) * TILE,
              sizeof(uint32_t));
-    workspace->slices = take(arena, ((uint64_t)layout->canvas_words * 32 + MOST_LANES) * TILE_WORDS, sizeof(uint64_t));
+    const uint64_t sliced_words = layout->few_literals ? layout->clause_pitch : layout->canvas_words;
+    workspace->slices = take(arena, (sliced_words * 32 + MOST_LANES) * TILE_WORDS, sizeof(uint64_t));
     workspace->literals = take(arena, layout->clause_pitch, sizeof(uint32_t));
     workspace->term_places = take(arena, images ? shape->literals + 32 : 0, sizeof(uint32_t));
     workspace->term_flips = take(arena, images ? shape->literals + 32 : 0, sizeof(uint32_t));

@@ -91,4 +91,36 @@ TM_INLINE struct firing fire_flat(struct workspace *workspace, const uint32_t *i
     return firing;
 }
 
+/*
+ * Most crisp clauses include few literals, and are quickest to evaluate on the slices of those alone. A loop over a
+ * word's literals would be mispredicted each time, so each round takes the lowest and the highest of every word.
+ */
+TM_INLINE struct firing fire_few(const struct workspace *workspace, const uint32_t *includes)
+{
+    enum { WORDS_AT_ONCE = 64 };
+    const uint32_t pitch = workspace->cpu->layout.clause_pitch;
+    typedef uint64_t slice __attribute__((vector_size(sizeof(struct firing))));
+    slice all = ~(slice){0};
+    for (size_t first = 0; first < pitch; first += WORDS_AT_ONCE) {
+        const slice *slices = (const slice *)workspace->slices + 32 * first;
+        alignas(lanes) uint32_t left[WORDS_AT_ONCE];
+        uint64_t used = 0;
+        for (size_t word = 0; word < smaller(pitch - first, WORDS_AT_ONCE); word += LANES) {
+            __builtin_prefetch(includes + first + word + WORDS_AHEAD);
+            store(left + word, load(includes + first + word));
+            used |= (uint64_t)(zero_lanes(load(left + word)) ^ ALL_LANES) << word;
+        }
+        while (used) {
+            for (uint64_t round = used; round; round &= round - 1) {
+                const size_t word = __builtin_ctzll(round);
+                const uint32_t literals = left[word], highest = 31 - __builtin_clz(literals);
+                all &= slices[32 * word + __builtin_ctz(literals)] & slices[32 * word + highest];
+                left[word] = literals & (literals - 1) & ~(1u << highest);
+                used ^= (uint64_t)!left[word] << word;
+            }
+        }
+    }
+    return (struct firing){{all[0], all[1]}};
+}
+
 #endif

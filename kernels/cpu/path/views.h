@@ -3,7 +3,7 @@
  *
  *   view     one example: a flat machine's literals in clause words, or an image's canvas
  *   columns  a tile, with one example in each lane
- *   slices   a tile of canvases, with one example in each bit
+ *   slices   a tile of canvases or of literals, with one example in each bit
  */
 #ifndef TM_KERNELS_CPU_PATH_VIEWS_H
 #define TM_KERNELS_CPU_PATH_VIEWS_H
@@ -116,7 +116,8 @@ static inline void make_columns(const uint32_t *const *rows, uint32_t count, uin
     }
 }
 
-static inline void make_slices(const uint32_t *columns, uint32_t count, uint32_t words, uint64_t *slices)
+/* With `negated`, each word's slices are followed by their negations, as in a clause. */
+static inline void make_slices(const uint32_t *columns, uint32_t count, uint32_t words, bool negated, uint64_t *slices)
 {
     const uint32_t vectors = vectors_for(count);
     for (size_t word = 0; word < words; word++) {
@@ -133,8 +134,11 @@ static inline void make_slices(const uint32_t *columns, uint32_t count, uint32_t
             }
             UNROLLED
             for (int n = 0; n < TILE_WORDS; n++)
-                slices[(word * 32 + bit) * TILE_WORDS + n] = slice[n];
+                slices[bit * TILE_WORDS + n] = slice[n];
         }
+        for (size_t n = 0; negated && n < (size_t)32 * TILE_WORDS; n++)
+            slices[(size_t)32 * TILE_WORDS + n] = ~slices[n];
+        slices += (size_t)32 * TILE_WORDS << negated;
     }
 }
 

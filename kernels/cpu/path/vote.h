@@ -23,6 +23,12 @@ TM_INLINE enum method method_for(const struct cpu *cpu, uint32_t count)
     return each < sliced ? EXAMPLE_BY_EXAMPLE : ON_SLICES;
 }
 
+/* The longest flat clause that votes on slices, in a tile of so many vectors; or 0. */
+TM_INLINE uint32_t few_literals(const struct cpu *cpu, uint32_t vectors)
+{
+    return vectors >= 4 ? cpu->layout.few_literals * vectors / (TILE / LANES) : 0;
+}
+
 static void lay_out_tile(struct workspace *workspace, struct batch *batch, uint32_t first)
 {
     const struct cpu *cpu = workspace->cpu;
@@ -30,6 +36,9 @@ static void lay_out_tile(struct workspace *workspace, struct batch *batch, uint3
     const enum method method = method_for(cpu, count);
     if (method == ON_COLUMNS) {
         make_columns(batch->inputs + first, count, cpu->rule.shape.input_words, workspace->columns);
+        if (few_literals(cpu, vectors_for(count)))
+            make_slices(workspace->columns, count, cpu->rule.shape.input_words, cpu->rule.machine.negated,
+                        workspace->slices);
         return;
     }
     for (uint32_t done = 0; done < count; done += 64)
@@ -39,7 +48,7 @@ static void lay_out_tile(struct workspace *workspace, struct batch *batch, uint3
         for (uint32_t n = 0; n < count; n++)
             canvases[n] = view_of(cpu, batch, first + n);
         make_columns(canvases, count, cpu->layout.canvas_words, workspace->columns);
-        make_slices(workspace->columns, count, cpu->layout.canvas_words, workspace->slices);
+        make_slices(workspace->columns, count, cpu->layout.canvas_words, false, workspace->slices);
     }
 }
 
@@ -125,13 +134,16 @@ TM_INLINE void vote_clauses(struct workspace *workspace, struct tile tile, const
 {
     const struct cpu *cpu = workspace->cpu;
     const bool skip_empty = !request.training && !tm_empty_clause_predicts(&cpu->rule);
+    const uint32_t few = fuzzy ? 0 : few_literals(cpu, vectors);
     for (size_t clause = request.clauses.first; clause < request.clauses.end; clause++) {
         const uint32_t *includes = cpu->includes + clause * cpu->layout.clause_pitch;
         if ((request.training && !cpu->clause_keys[clause]) || (skip_empty && is_empty(cpu, includes)))
             continue;
 
         struct firing firing;
-        if (method == ON_COLUMNS) {
+        if (method == ON_COLUMNS && few && count_included(cpu, includes) <= few) {
+            firing = fire_few(workspace, includes);
+        } else if (method == ON_COLUMNS) {
             firing = fire_flat(workspace, includes, vectors, fuzzy);
         } else if (method == ON_SLICES) {
             const struct pattern pattern = read_pattern(workspace, includes);
