@@ -49,6 +49,7 @@ static void bad_tables(void **state)
          "line 6: the row has 1 values"},
         {"@relation r\n@attribute x real\n@data\n{1 2}\n", NULL, {0}, "line 4: \"1 2}\" does not begin with the index"},
         {"p,y\n1 2 3 4,a\n1 2 3,b\n", NULL, {.shape = {2, 2, 1}}, "line 3: cell 1 does not hold the 4 numbers"},
+        {"x,y\n1,a\n\x81,b\n", NULL, {.encoding = "windows-1252"}, "line 3: this is not windows-1252 text."},
         {"x,y\n1,a\n2,caf\xe9\n", NULL, {0}, "line 3: this is not UTF-8 text. Name its encoding with --encoding"},
         {good, NULL, {.encoding = "klingon"}, "--encoding"},
         {good, NULL, {.target = "roms"}, "no column \"roms\" for --target. Did you mean \"rooms\"?"},

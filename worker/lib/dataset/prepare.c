@@ -5,6 +5,7 @@
  */
 #include "worker/lib/dataset/prepare.h"
 
+#include "kernels/threads.h"
 #include "worker/lib/dataset/packing.h"
 #include "worker/lib/dataset/split.h"
 #include "worker/lib/encode/booleanizer.h"
@@ -13,6 +14,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -417,14 +419,30 @@ static bool fit_encoders(struct pass *pass)
     return true;
 }
 
+struct parting {
+    struct tm_buffer *arrays;
+    const bool *held;
+    uint32_t rows, held_out;
+    atomic_bool failed;
+};
+
 /* Both parts keep their order. */
-static bool move_to_end(struct tm_buffer *array, const bool *held, uint32_t rows, uint32_t held_out)
+static void move_to_end(void *context, size_t number, unsigned place)
 {
+    struct parting *parting = context;
+    const struct tm_buffer *array = &parting->arrays[number];
+    const bool *held = parting->held;
+    const uint32_t rows = parting->rows, held_out = parting->held_out;
+    (void)place;
     assert(rows > 0);
+    if (array->size == 0)
+        return;
     const size_t row_bytes = array->size / rows;
     char *aside = malloc(held_out * row_bytes + 1), *from = array->data, *to = array->data, *put = aside;
-    if (!aside)
-        return false;
+    if (!aside) {
+        parting->failed = true;
+        return;
+    }
     tm_prefer_huge_pages(aside, held_out * row_bytes);
     for (uint32_t first = 0, end = 0; first < rows; first = end) {
         while (end < rows && held[end] == held[first])
@@ -437,7 +455,6 @@ static bool move_to_end(struct tm_buffer *array, const bool *held, uint32_t rows
     }
     memcpy(to, aside, held_out * row_bytes);
     free(aside);
-    return true;
 }
 
 static bool set_apart(struct pass *pass)
@@ -451,12 +468,10 @@ static bool set_apart(struct pass *pass)
     if (contents->held_out == rows)
         return tm_reader_refuse(pass->dataset.examples, 0, TM_NONE,
                                 "one row is too few to hold any out for validation.");
-    for (int n = 0; contents->held_out > 0 && n < TM_ARRAYS; n++) {
-        struct tm_buffer *array = &packing->arrays[TM_SIDE_TRAINING][n];
-        if (array->size > 0 && !move_to_end(array, held, rows, contents->held_out))
-            return tm_no_memory(pass->dataset.error);
-    }
-    return true;
+    struct parting parting = {packing->arrays[TM_SIDE_TRAINING], held, rows, contents->held_out, false};
+    if (contents->held_out > 0)
+        tm_threads_each(pass->dataset.pool, TM_ARRAYS, move_to_end, &parting);
+    return !parting.failed || tm_no_memory(pass->dataset.error);
 }
 
 static bool fit_and_pack(struct pass *pass)

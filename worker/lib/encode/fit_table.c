@@ -22,6 +22,12 @@ enum {
     STRETCH_ROWS = 128,
 };
 
+/* A column's thresholds. `values` stays NULL without memory. */
+struct cuts {
+    double *values;
+    uint32_t count;
+};
+
 struct fitting {
     struct tm_fit *fit;
     struct tm_dataset *dataset;
@@ -38,6 +44,7 @@ struct fitting {
     const struct tm_encoder_spec *spec;
     struct tm_booleanizer_value booleanizer;
     struct tm_dictionary terms;
+    struct cuts *cuts; /* [columns] */
 };
 
 /* The columns' kinds */
@@ -381,29 +388,49 @@ static bool add_thermometer(struct fitting *fitting, uint32_t column, enum tm_pa
     return true;
 }
 
-static bool add_number(struct fitting *fitting, uint32_t number, const struct tm_sample *sample)
+/* NULL for a column that holds neither numbers nor dates. */
+static const struct tm_sample *sample_of(const struct fitting *fitting, size_t column)
+{
+    const enum tm_column_kind kind = fitting->encoder->columns[column].kind;
+    const struct tm_profile *profile = &fitting->profiles[column];
+    return kind == TM_COLUMN_DATE ? &profile->text->dates : kind == TM_COLUMN_NUMBER ? &profile->sample : NULL;
+}
+
+static void cut_column(void *context, size_t column, unsigned place)
+{
+    const struct fitting *fitting = context;
+    const struct tm_booleanizer *method = tm_booleanizers[fitting->booleanizer.id];
+    const struct tm_guide guide =
+        tm_guide_of(&fitting->guides, (uint32_t)column, fitting->spec->fold, fitting->spec->folds);
+    const struct tm_cutting cutting = {
+        fitting->booleanizer.arguments, sample_of(fitting, column), thermometer_levels(fitting),
+        fitting->encoder->columns[column].kind == TM_COLUMN_DATE, method->guided && guide.bins ? &guide : NULL};
+    struct cuts *cuts = &fitting->cuts[column];
+    double thresholds[TM_MAX_LEVELS];
+    (void)place;
+    if (cutting.sample && method->cut(&cutting, thresholds, &cuts->count) &&
+        (cuts->values = malloc((cuts->count + 1) * sizeof *thresholds)))
+        memcpy(cuts->values, thresholds, cuts->count * sizeof *thresholds);
+}
+
+static bool add_number(struct fitting *fitting, uint32_t number)
 {
     struct tm_column *column = &fitting->encoder->columns[number];
+    const struct tm_sample *sample = sample_of(fitting, number);
+    const struct cuts *cuts = &fitting->cuts[number];
     column->low = sample->low;
     column->high = sample->high;
     column->whole = !sample->fractional;
     column->fill = sample->seen ? tm_sample_values(sample)[tm_sample_count(sample) / 2] : 0;
-
-    const struct tm_booleanizer *method = tm_booleanizers[fitting->booleanizer.id];
-    struct tm_guide guide = tm_guide_of(&fitting->guides, number, fitting->spec->fold, fitting->spec->folds);
-    const struct tm_cutting cutting = {fitting->booleanizer.arguments, sample, thermometer_levels(fitting),
-                                       column->kind == TM_COLUMN_DATE, method->guided && guide.bins ? &guide : NULL};
-    double thresholds[TM_MAX_LEVELS];
-    uint32_t count;
-    return (method->cut(&cutting, thresholds, &count) || tm_no_memory(fitting->dataset->error)) &&
-           add_thermometer(fitting, number, TM_PART_VALUE, thresholds, count);
+    return cuts->values ? add_thermometer(fitting, number, TM_PART_VALUE, cuts->values, cuts->count)
+                        : tm_no_memory(fitting->dataset->error);
 }
 
 static bool add_date(struct fitting *fitting, uint32_t column)
 {
     const struct tm_sample *dates = &fitting->profiles[column].text->dates;
     fitting->encoder->columns[column].date_order = fitting->dataset->examples->date_order;
-    bool ok = add_number(fitting, column, dates);
+    bool ok = add_number(fitting, column);
     for (enum tm_part part = TM_PART_MONTH; ok && part < TM_PARTS; part++) {
         struct tm_sample parts = {0};
         for (uint32_t i = 0; ok && i < tm_sample_count(dates); i++)
@@ -495,7 +522,7 @@ static bool add_values(struct fitting *fitting, uint32_t number)
         column->whole = true;
         return add_bit(fitting, (struct tm_bit){.column = number, .test = TM_TEST_ABOVE});
     case TM_COLUMN_NUMBER:
-        return add_number(fitting, number, &fitting->profiles[number].sample);
+        return add_number(fitting, number);
     case TM_COLUMN_DATE:
         return add_date(fitting, number);
     case TM_COLUMN_CATEGORY:
@@ -527,9 +554,17 @@ static bool add_columns(struct fitting *fitting)
 {
     const struct tm_encoder *encoder = fitting->encoder;
     uint32_t *order = tm_encoder_order(encoder);
-    bool ok = order || tm_no_memory(fitting->dataset->error);
-    for (uint32_t i = 0; order && ok && i < encoder->column_count; i++)
+    fitting->cuts = calloc(encoder->column_count, sizeof *fitting->cuts);
+    bool ok = order && fitting->cuts;
+    if (ok)
+        tm_threads_each(fitting->dataset->pool, encoder->column_count, cut_column, fitting);
+    else
+        tm_no_memory(fitting->dataset->error);
+    for (uint32_t i = 0; ok && i < encoder->column_count; i++)
         ok = add_column(fitting, order[i]);
+    for (uint32_t i = 0; fitting->cuts && i < encoder->column_count; i++)
+        free(fitting->cuts[i].values);
+    free(fitting->cuts);
     free(order);
     if (!ok)
         return false;

@@ -5,6 +5,7 @@
 #include "worker/lib/encode/guides.h"
 
 #include "kernels/random.h"
+#include "kernels/threads.h"
 #include "worker/lib/encode/ladder.h"
 #include "worker/lib/read/passes.h"
 
@@ -25,6 +26,9 @@ struct gathering {
     uint32_t *target_words;
     uint32_t room, rows, seen;
     struct tm_dataset *dataset;
+    const struct tm_encoder *surveyed;
+    const struct tm_profile *profiles;
+    bool *wanted;            /* [rows] */
     struct tm_buffer chosen; /* those rows of the batch that follow the guides' `count` */
     uint32_t shares;
 };
@@ -91,7 +95,7 @@ static bool gather_batch(struct tm_batches *batches, uint32_t rows, void *contex
     struct gathering *gathering = context;
     gathering->chosen.size = 0;
     for (uint32_t row = 0; row < rows; row++)
-        if (tm_permute(CHOICE_KEY, gathering->seen++, gathering->rows) < gathering->room &&
+        if (gathering->seen < gathering->rows && gathering->wanted[gathering->seen++] &&
             !tm_buffer_append(&gathering->chosen, &row, sizeof row))
             return tm_no_memory(gathering->dataset->error);
     const bool ok = tm_batch_spread(batches, gathering->shares + 1, gather_share, gathering);
@@ -114,6 +118,21 @@ static struct tm_guided_column *open_column(const struct tm_sample *sample, uint
     return column;
 }
 
+/* The first tasks each choose among a share of the rows, and the others open a column. */
+static void get_ready(void *context, size_t task, unsigned place)
+{
+    const struct gathering *gathering = context;
+    const uint32_t rows = gathering->rows, shares = gathering->shares;
+    (void)place;
+    if (task < shares) {
+        for (uint32_t row = tm_share(rows, task, shares), end = tm_share(rows, task + 1, shares); row < end; row++)
+            gathering->wanted[row] = tm_permute(CHOICE_KEY, row, rows) < gathering->room;
+    } else if (gathering->surveyed->columns[task - shares].kind == TM_COLUMN_NUMBER) {
+        gathering->guides->columns[task - shares] =
+            open_column(&gathering->profiles[task - shares].sample, gathering->room);
+    }
+}
+
 bool tm_guides_gather(struct tm_guides *guides, struct tm_dataset *dataset, const struct tm_encoder *surveyed,
                       const struct tm_profile *profiles, uint32_t rows)
 {
@@ -128,16 +147,23 @@ bool tm_guides_gather(struct tm_guides *guides, struct tm_dataset *dataset, cons
                                   .room = MIN(rows, MIN(MOST_ROWS, MOST_BINS / numbers)),
                                   .rows = rows,
                                   .dataset = dataset,
+                                  .surveyed = surveyed,
+                                  .profiles = profiles,
+                                  .wanted = malloc(rows + 1),
                                   .shares = 2 * tm_dataset_places(dataset) - 1};
     guides->outputs = MIN(surveyed->target.outputs, TM_GUIDE_OUTPUTS);
     guides->rows = calloc(gathering.room + 1, sizeof *guides->rows);
     guides->columns = calloc(surveyed->column_count, sizeof(struct tm_guided_column *));
-    bool ok = gathering.target_words && guides->rows && guides->columns;
-    for (uint32_t *i = &guides->column_count; ok && *i < surveyed->column_count; ++*i)
-        if (surveyed->columns[*i].kind == TM_COLUMN_NUMBER)
-            ok = (guides->columns[*i] = open_column(&profiles[*i].sample, gathering.room)) != NULL;
+    bool ok = gathering.target_words && gathering.wanted && guides->rows && guides->columns;
+    if (ok) {
+        guides->column_count = surveyed->column_count;
+        tm_threads_each(dataset->pool, gathering.shares + guides->column_count, get_ready, &gathering);
+    }
+    for (uint32_t i = 0; ok && i < guides->column_count; i++)
+        ok = guides->columns[i] || surveyed->columns[i].kind != TM_COLUMN_NUMBER;
     ok = ok ? tm_dataset_each_batch(dataset, gather_batch, &gathering) : tm_no_memory(dataset->error);
     free(gathering.target_words);
+    free(gathering.wanted);
     tm_buffer_free(&gathering.chosen);
     tm_target_coder_free(&gathering.coder);
     return ok;

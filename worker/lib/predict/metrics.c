@@ -196,8 +196,11 @@ static void add_class(struct tm_metrics *metrics, const double *scores, uint32_t
 {
     const uint32_t classes = metrics->target->outputs;
     uint32_t predicted = 0;
-    for (uint32_t k = 1; k < classes; k++)
-        predicted = scores[k] > scores[predicted] ? k : predicted;
+    double highest = scores[0];
+    for (uint32_t k = 1; k < classes; k++) {
+        predicted += (scores[k] > highest) * (k - predicted); /* a branch here is a coin toss */
+        highest = MAX(highest, scores[k]);
+    }
     count_output(&metrics->outputs[actual], true, predicted == actual, weight);
     count_output(&metrics->outputs[predicted], false, predicted != actual, weight);
     metrics->whole_rows_right += (predicted == actual) * weight;

@@ -152,7 +152,7 @@ static bool find_line_end(struct tm_lines *lines)
             line[length] = ' ';
             if (++nuls > 2 && lines->number == 0 && nuls * 3 > length)
                 return refuse_encoding(lines, 1);
-        } else if (length + 1 < available || lines->ended) {
+        } else if (length + (line[length] != '\n') < available || lines->ended) {
             lines->length = length;
             return true;
         } else if (!refill(lines, BLOCK_BYTES)) {

@@ -217,12 +217,16 @@ static double measure_swing(const struct tm_learner *learner, double accuracy)
         return 0;
     double levels[MOST_LEVELLED], right = 0;
     for (size_t k = 0; k < classes; k++) {
-        double sums[2] = {0}, counts[2] = {0};
+        int64_t all = 0, own = 0, own_rows = 0;
         for (size_t row = 0; row < count; row++) {
-            sums[rows->examples.targets[row] == k] += learner->votes[row * classes + k];
-            counts[rows->examples.targets[row] == k]++;
+            const int64_t vote = learner->votes[row * classes + k], is_own = rows->examples.targets[row] == k;
+            all += vote;
+            own += is_own * vote;
+            own_rows += is_own;
         }
-        levels[k] = (sums[0] / fmax(counts[0], 1) + sums[1] / fmax(counts[1], 1)) / 2;
+        levels[k] = ((double)(all - own) / fmax((double)count - (double)own_rows, 1) +
+                     (double)own / fmax((double)own_rows, 1)) /
+                    2;
     }
     for (size_t row = 0; row < count; row++) {
         const int32_t *votes = learner->votes + row * classes;
