@@ -189,10 +189,6 @@ public:
         each_clause(model, clauses, [&](ClauseIndex number) { visit(number, judged, batch); });
     }
 
-    DEVICE void finish() const
-    {
-    }
-
 private:
     DEVICE void visit(ClauseIndex number, const JudgedBatch &judged, const Batch &batch) const
     {

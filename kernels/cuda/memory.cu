@@ -49,7 +49,7 @@ uint64_t bytes_per_step(const tm_rule &rule, bool streamed)
 uint64_t scratch_bytes(const tm_rule &rule)
 {
     const uint64_t tile = scoring_bytes_per_tile(rule, true, true), few_tiles = std::min(4 * tile, 16 * MIB);
-    return PADDING + std::max({std::clamp(rule.shape.automata / 4, 2 * MIB, 256 * MIB), few_tiles, 2 * tile + PADDING,
+    return PADDING + std::max({std::clamp(rule.shape.automata / 4, 4 * MIB, 256 * MIB), few_tiles, 2 * tile + PADDING,
                                bytes_per_step(rule, true), uint64_t{rule.shape.literals}});
 }
 

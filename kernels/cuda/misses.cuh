@@ -53,6 +53,16 @@ DEVICE void count_common_bits(uint32_t (&counts)[2][2], uint2 upper_row, uint2 l
 #endif
 }
 
+/* How many uint4 a clause has in a stretch. */
+template <bool NEGATED>
+constexpr uint32_t STRETCH_INCLUDES = STRETCH_WORDS / 4 << NEGATED;
+
+template <bool NEGATED>
+DEVICE uint32_t stretches_of(const Model &model)
+{
+    return model.includes.pitch / (STRETCH_WORDS << NEGATED);
+}
+
 template <uint32_t ROWS, uint32_t COLUMNS>
 class Misses
 {
@@ -72,26 +82,79 @@ public:
         return n / 2 * 8 + 2 * lane_in_quad() + n % 2;
     }
 
-    /* input_of(n) is the rectangle's n-th example. Past `clauses`, the last clause is counted again. */
-    template <class InputOf>
-    DEVICE Misses(const Model &model, InputOf input_of, uint32_t first_clause, uint32_t clauses)
+    /* A figure of one of my clauses, where lane l has that of clauses l, l + 32, and so on. */
+    static constexpr uint32_t ROUNDS = divide_up(CLAUSES, LANES);
+
+    template <class T>
+    static DEVICE T of_my_clause(const T (&figures)[ROUNDS], uint32_t n)
     {
-        const uint32_t negated = model.rule.machine.negated;
-        const uint32_t *first = model.includes.row(first_clause);
-        in_bounds(Array::clauses, first_clause + clauses - 1, model.includes.rows);
-        const uint4 *inputs[MY_EXAMPLES], *includes[COLUMNS];
+        return warp::from(my_clause(n), figures[n / 8]);
+    }
+
+    /* A lane's part of one stretch of its examples, which in my_example(n) starts at start_of(n). */
+    struct Features {
+        uint4 of[MY_EXAMPLES];
+
+        template <class StartOf>
+        DEVICE explicit Features(StartOf start_of)
+        {
 #pragma unroll
-        for (uint32_t n = 0; n < MY_EXAMPLES; n++)
-            inputs[n] = reinterpret_cast<const uint4 *>(input_of(my_example(n))) + lane_in_quad();
+            for (uint32_t n = 0; n < MY_EXAMPLES; n++)
+                of[n] = reinterpret_cast<const uint4 *>(kept(start_of(n)))[lane_in_quad()];
+        }
+    };
+
+    /* The stretch starts at includes_of(n) in the includes of clause 8 * n + quad(). */
+    template <bool NEGATED, class IncludesOf>
+    DEVICE void add_stretch(const Features &features, IncludesOf includes_of)
+    {
 #pragma unroll
-        for (uint32_t n = 0; n < COLUMNS; n++)
-            includes[n] =
-                reinterpret_cast<const uint4 *>(first + min(8 * n + quad(), clauses - 1) * model.includes.pitch) +
-                (lane_in_quad() << negated);
-        if (negated)
-            multiply<true>(inputs, includes, model.includes.pitch / (2 * STRETCH_WORDS));
-        else
-            multiply<false>(inputs, includes, model.includes.pitch / STRETCH_WORDS);
+        for (uint32_t half = 0; half <= NEGATED; half++) {
+#pragma unroll
+            for (uint32_t column = 0; column < COLUMNS; column++) {
+                const uint4 included = includes_of(column)[(lane_in_quad() << NEGATED) + half];
+#pragma unroll
+                for (uint32_t row = 0; row < ROWS; row++) {
+                    const uint4 upper = false_literals<NEGATED>(features.of[2 * row], half);
+                    const uint4 lower = false_literals<NEGATED>(features.of[2 * row + 1], half);
+                    count_common_bits(counts[row][column], {upper.x, upper.y}, {lower.x, lower.y},
+                                      {included.x, included.y});
+                    count_common_bits(counts[row][column], {upper.z, upper.w}, {lower.z, lower.w},
+                                      {included.z, included.w});
+                }
+            }
+        }
+    }
+
+    /* Turns the misses into outputs, given each clause's full output. */
+    DEVICE void subtract_from(const uint32_t (&full)[ROUNDS])
+    {
+#pragma unroll
+        for (uint32_t c = 0; c < MY_CLAUSES; c++) {
+            const uint32_t most = of_my_clause(full, c);
+#pragma unroll
+            for (uint32_t e = 0; e < MY_EXAMPLES; e++)
+                at(e, c) = max(static_cast<int32_t>(most - at(e, c)), 0);
+        }
+    }
+
+    /* The weighted sum of all the clauses' outputs on my_example(lane_in_quad()), if there is such a one. */
+    DEVICE int32_t vote(const int32_t (&weights)[ROUNDS])
+    {
+        int32_t sums[MY_EXAMPLES] = {}, mine = 0;
+#pragma unroll
+        for (uint32_t c = 0; c < MY_CLAUSES; c++) {
+            const int32_t weight = of_my_clause(weights, c);
+#pragma unroll
+            for (uint32_t e = 0; e < MY_EXAMPLES; e++)
+                sums[e] += weight * static_cast<int32_t>(at(e, c));
+        }
+#pragma unroll
+        for (uint32_t e = 0; e < MY_EXAMPLES; e++) {
+            const int32_t sum = sum_in_quad(sums[e]);
+            mine = e == lane_in_quad() ? sum : mine;
+        }
+        return mine;
     }
 
     DEVICE uint32_t &at(uint32_t example, uint32_t clause)
@@ -100,34 +163,6 @@ public:
     }
 
 private:
-    template <bool NEGATED>
-    DEVICE void multiply(const uint4 *const *inputs, const uint4 *const *includes, uint32_t stretches)
-    {
-#pragma unroll(ROWS == 1 ? 2 : 1)
-        for (uint32_t stretch = 0; stretch < stretches; stretch++) {
-            uint4 features[MY_EXAMPLES];
-#pragma unroll
-            for (uint32_t n = 0; n < MY_EXAMPLES; n++)
-                features[n] = __ldg(inputs[n] + 4 * stretch);
-#pragma unroll
-            for (uint32_t half = 0; half <= NEGATED; half++) {
-#pragma unroll
-                for (uint32_t column = 0; column < COLUMNS; column++) {
-                    const uint4 included = includes[column][(4 * stretch << NEGATED) + half];
-#pragma unroll
-                    for (uint32_t row = 0; row < ROWS; row++) {
-                        const uint4 upper = false_literals<NEGATED>(features[2 * row], half);
-                        const uint4 lower = false_literals<NEGATED>(features[2 * row + 1], half);
-                        count_common_bits(counts[row][column], {upper.x, upper.y}, {lower.x, lower.y},
-                                          {included.x, included.y});
-                        count_common_bits(counts[row][column], {upper.z, upper.w}, {lower.z, lower.w},
-                                          {included.z, included.w});
-                    }
-                }
-            }
-        }
-    }
-
     /* As four clause words: with negations, those of one half of the features. */
     template <bool NEGATED>
     static DEVICE uint4 false_literals(uint4 features, uint32_t half)

@@ -25,6 +25,9 @@ constexpr uint32_t SLACK_WORDS = MOST_HELD_SLOTS * LANES;
 /* The shared memory whose size a launch asks for. */
 extern __shared__ uint4 block_memory[];
 
+/* Where a block's warps draw their clauses. Only lane 0's counts, but one for each spares electing it. */
+static __shared__ uint32_t next_clause[LANES];
+
 /* Words of a flat example that misses.cuh takes at a time. Its rows start on 16 bytes. */
 constexpr uint32_t STRETCH_WORDS = 16;
 
@@ -120,6 +123,11 @@ struct Model {
 /* A clause's outputs on a tile. A crisp clause has a bit for each example, the same in every lane. */
 struct CrispOutputs {
     uint32_t bits[TILE_WORDS];
+
+    static DEVICE CrispOutputs of_any_lane(uint4 mine)
+    {
+        return {warp::bit_or(mine.x), warp::bit_or(mine.y), warp::bit_or(mine.z), warp::bit_or(mine.w)};
+    }
 
     /* The output on example 32 * word + lane, times `weight`. */
     DEVICE int32_t times(int32_t weight, uint32_t word) const

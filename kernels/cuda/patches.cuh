@@ -119,10 +119,31 @@ public:
             }
         }
         if (!fold)
-            return {warp::bit_or(any.x), warp::bit_or(any.y), warp::bit_or(any.z), warp::bit_or(any.w)};
+            return CrispOutputs::of_any_lane(any);
         const uint32_t lower = rows > 1 ? ALL : 0;
         const CrispOutputs outputs = {warp::bit_or(any.x | (any.z & lower)), warp::bit_or(any.y | (any.w & lower))};
         return form.paired ? outputs.doubled() : outputs;
+    }
+
+    /*
+     * The same on a few tiles whose pixels are interleaved, so that the lanes of one patch read one stretch of memory
+     * and hardly any are left idle. Lane l gets the examples of tile l % count on which some of its patches matched.
+     */
+    template <class Clause>
+    DEVICE uint4 match_interleaved(const Clause &clause, const uint4 *tiles, uint32_t count_log)
+    {
+        make_lists(clause);
+        const uint32_t count = 1 << count_log;
+        uint4 any = {};
+        for (uint32_t y = 0, x = lane() >> count_log; columns; x += LANES >> count_log) {
+            for (; x >= columns; x -= columns)
+                y++;
+            if (y >= rows)
+                break;
+            const uint4 match = match_tile<true>(tiles + (lane() & (count - 1)), corner_of(top + y, left + x), count);
+            any.x |= match.x, any.y |= match.y, any.z |= match.z, any.w |= match.w;
+        }
+        return any;
     }
 
     /* A lane takes a strip: those patches of one row whose corners lie within 32 pixels, a bit for each. */
@@ -258,7 +279,7 @@ private:
     }
 
     /* Ands in the pixels at some offsets, or their negations. One instruction takes two, and one read brings four. */
-    template <bool NEGATED, class PixelAt>
+    template <bool NEGATED, bool QUITS = false, class PixelAt>
     static DEVICE void conjoin(uint4 &match, PixelAt pixel_at, const uint32_t *offsets, uint32_t count)
     {
         const auto conjoin_two = [&](uint32_t one, uint32_t other) {
@@ -273,6 +294,8 @@ private:
             const uint4 four = *fours;
             conjoin_two(four.x, four.y);
             conjoin_two(four.z, four.w);
+            if (QUITS && !(match.x | match.y | match.z | match.w))
+                return;
         }
         if (count & 2)
             conjoin_two(last->x, last->y);
@@ -280,16 +303,18 @@ private:
             conjoin_two(offsets[count - 1], offsets[count - 1]);
     }
 
-    DEVICE uint4 match_tile(const uint4 *tile, uint32_t corner) const
+    /* Scoring is bound by its reads, so there a lane QUITS once nothing matches. */
+    template <bool QUITS = false>
+    DEVICE uint4 match_tile(const uint4 *tile, uint32_t corner, uint32_t spacing = 1) const
     {
-        const uint32_t corner_bytes = kept(corner * uint32_t{sizeof *tile});
+        const uint32_t pixel_bytes = spacing * sizeof *tile, corner_bytes = kept(corner * pixel_bytes);
         const auto pixel_at = [&](uint32_t offset) {
-            const uint32_t bytes = offset * uint32_t{sizeof *tile} + corner_bytes;
+            const uint32_t bytes = offset * pixel_bytes + corner_bytes;
             return *reinterpret_cast<const uint4 *>(reinterpret_cast<const char *>(tile) + bytes);
         };
         uint4 match = {ALL, ALL, ALL, ALL};
         conjoin<false>(match, pixel_at, list, set_count);
-        conjoin<true>(match, pixel_at, list + clear_start(), clear_count);
+        conjoin<true, QUITS>(match, pixel_at, list + clear_start(), clear_count);
         return match;
     }
 

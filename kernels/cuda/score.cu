@@ -5,6 +5,8 @@
  */
 #include "kernels/cuda/score.cuh"
 
+#include <cuda_pipeline_primitives.h>
+
 #include "kernels/cuda/clause.cuh"
 #include "kernels/cuda/flat.cuh"
 #include "kernels/cuda/fuzzy_patches.cuh"
@@ -18,7 +20,7 @@ namespace
 {
 
 /* A block looks at a clause once for this many tiles, and tallies this many of the clause's weights at a time. */
-constexpr uint32_t MOST_TILES = 4, MOST_COLUMNS = 16;
+constexpr uint32_t MOST_TILES = 8, MOST_COLUMNS = 16;
 
 /* A launch is cut into tasks: a group of tiles, a share of one span of the clauses, and a group of weight columns. */
 struct Scoring {
@@ -35,6 +37,11 @@ struct Scoring {
     uint32_t spans; /* one for each bank if the weights speak only for their own bank's output, else one */
     uint32_t shares_in_span, tiles_in_group, columns_in_group;
     bool staged;
+
+    __host__ DEVICE bool interleaved() const
+    {
+        return tiles_in_group > 1 && model.convolutional() && !model.fuzzy();
+    }
 
     __host__ DEVICE uint32_t group_examples() const
     {
@@ -121,6 +128,17 @@ DEVICE void each_vote(const Scoring &scoring, const Task &task, ClauseIndex numb
         Reader reader(model, lists);
         if (!count_included(clause) && !tm_empty_clause_predicts(&model.rule))
             return;
+        if constexpr (!std::is_same_v<Reader, FlatReader>) {
+            if (scoring.interleaved()) {
+                const uint4 matched =
+                    reader.match_interleaved(clause, block_memory, lowest_bit(scoring.tiles_in_group));
+#pragma unroll 1
+                for (uint32_t tile = 0; tile < count; tile++)
+                    use(tile,
+                        CrispOutputs::of_any_lane((lane() & (scoring.tiles_in_group - 1)) == tile ? matched : uint4{}));
+                return;
+            }
+        }
 #pragma unroll 1
         for (uint32_t tile = 0; tile < count; tile++)
             use(tile, scoring.staged ? reader.vote(clause, block_memory + tile * bits, {})
@@ -156,6 +174,18 @@ DEVICE void score_clause(const Scoring &scoring, const Task &task, uint32_t plac
     });
 }
 
+DEVICE void stage_task(const Scoring &scoring, const Task &task)
+{
+    const uint32_t count = divide_up(task.examples, TILE_EXAMPLES), bits = scoring.model.rule.shape.input_bits;
+    if (!scoring.interleaved())
+        return stage_tiles(block_memory, task.tiles, scoring.staged ? count * bits : 0);
+    const uint32_t group = scoring.tiles_in_group;
+    const uint4 *tile = task.tiles + min(threadIdx.x % group, count - 1) * bits;
+#pragma unroll 4
+    for (uint32_t bit = threadIdx.x / group; bit < bits; bit += THREADS / group)
+        block_memory[bit * group + threadIdx.x % group] = __ldcg(tile + bit);
+}
+
 template <class Reader>
 __global__ __launch_bounds__(THREADS, 2) void score_tiles(Launch launch, const __grid_constant__ Scoring scoring)
 {
@@ -166,14 +196,15 @@ __global__ __launch_bounds__(THREADS, 2) void score_tiles(Launch launch, const _
 
     for (uint32_t number = blockIdx.x; number < tasks; number += gridDim.x) {
         const Task task(scoring, number);
-        if (scoring.staged)
-            stage_tiles(block_memory, task.tiles, divide_up(task.examples, TILE_EXAMPLES) * rule.shape.input_bits);
+        stage_task(scoring, task);
+        if (threadIdx.x < LANES)
+            next_clause[lane()] = task.first_clause + WARPS;
         for (uint32_t i = threadIdx.x; i < scoring.tally_words(); i += THREADS)
             tally[i] = 0;
         __syncthreads();
 
         for (uint32_t place = task.first_clause + warp::uniform(threadIdx.x / LANES); place < task.end_clause;
-             place += WARPS)
+             place = warp::uniform(atomicAdd(&next_clause[lane()], 1)))
             score_clause<Reader>(scoring, task, place, tally);
         __syncthreads();
 
@@ -190,84 +221,145 @@ __global__ __launch_bounds__(THREADS, 2) void score_tiles(Launch launch, const _
 using Rectangle = Misses<2, 8>;
 constexpr uint32_t FLAT_WARPS = 8;
 
-/* Turns the misses into outputs. Clauses past the first `clauses` get 0. */
-DEVICE void find_outputs(const Model &model, Rectangle &rectangle, uint32_t first_clause, uint32_t clauses)
-{
-#pragma unroll
-    for (uint32_t c = 0; c < Rectangle::MY_CLAUSES; c++) {
-        const uint32_t size = __ldg(model.sizes.data + first_clause + min(Rectangle::my_clause(c), clauses - 1));
-        const bool votes = Rectangle::my_clause(c) < clauses && (size || tm_empty_clause_predicts(&model.rule));
-        const uint32_t full = votes ? tm_full_output(&model.rule.machine, size) : 0;
-#pragma unroll
-        for (uint32_t e = 0; e < Rectangle::MY_EXAMPLES; e++)
-            rectangle.at(e, c) = full - min(rectangle.at(e, c), full);
+/* The clauses that a block multiplies at a time. They lie in one span, and `first` counts from the launch's first. */
+struct Band {
+    uint32_t first, end;
+
+    /* Past the band's end, its last clause stands in. */
+    DEVICE uint32_t clause(uint32_t n) const
+    {
+        return min(first + n, end - 1);
     }
+};
+
+/* Brings a stretch of a band's includes into shared memory, while the warps multiply the one before. */
+template <bool NEGATED>
+class StagedIncludes
+{
+public:
+    /* Two clauses are read at once, and so must fall in different banks. */
+    static constexpr uint32_t WIDTH = STRETCH_INCLUDES<NEGATED>, PITCH = WIDTH + NEGATED;
+    static constexpr uint32_t HALF = Rectangle::CLAUSES * PITCH, BYTES = 2 * HALF * sizeof(uint4);
+
+    DEVICE void send_for(const Scoring &scoring, const Band &band, uint32_t stretch)
+    {
+        const auto &includes = scoring.model.includes;
+        coming ^= HALF;
+#pragma unroll
+        for (uint32_t done = 0; done < Rectangle::CLAUSES; done += FLAT_WARPS * LANES / WIDTH) {
+            const uint32_t n = done + threadIdx.x / WIDTH, part = threadIdx.x % WIDTH;
+            const uint32_t *row = includes.data + uint64_t{scoring.first_clause + band.clause(n)} * includes.pitch;
+            __pipeline_memcpy_async(block_memory + coming + n * PITCH + part,
+                                    reinterpret_cast<const uint4 *>(row) + (stretch * WIDTH + part), sizeof(uint4));
+        }
+        __pipeline_commit();
+    }
+
+    DEVICE const uint4 *await() const
+    {
+        __pipeline_wait_prior(0);
+        __syncthreads();
+        return block_memory + coming;
+    }
+
+private:
+    uint32_t coming = 0;
+};
+
+/* Turns the misses into outputs. Clauses past the band's end get 0. */
+DEVICE void find_outputs(const Scoring &scoring, const Band &band, Rectangle &misses)
+{
+    const Model &model = scoring.model;
+    uint32_t full[Rectangle::ROUNDS];
+#pragma unroll
+    for (uint32_t round = 0, n = lane(); round < Rectangle::ROUNDS; round++, n += LANES) {
+        const uint32_t size = __ldg(model.sizes.data + scoring.first_clause + band.clause(n));
+        const bool votes = (band.first + n < band.end) & (size || tm_empty_clause_predicts(&model.rule));
+        full[round] = votes ? tm_full_output(&model.rule.machine, size) : 0;
+    }
+    misses.subtract_from(full);
 }
 
-/* `first` counts from the launch's first clause. Each lane of a quad adds the sum for one of the quad's examples. */
-DEVICE void add_votes(const Scoring &scoring, Rectangle &outputs, uint32_t first_example, uint32_t span, uint32_t first,
-                      uint32_t clauses)
+DEVICE void add_votes(const Scoring &scoring, uint32_t span, const Band &band, uint32_t first_example,
+                      Rectangle &outputs)
 {
     static_assert(Rectangle::MY_EXAMPLES == 4);
     const uint32_t width = scoring.model.rule.machine.outputs, pitch = scoring.weights.pitch;
     const uint32_t example = first_example + Rectangle::my_example(lane_in_quad());
-    const int32_t *weights = scoring.weights.row(first);
+    const int32_t *rows[] = {scoring.weights.row(band.clause(lane())),
+                             scoring.weights.row(band.clause(lane() + LANES))};
     if (!in_bounds(Array::classes, span + pitch - 1, width))
         return;
 #pragma unroll 1
     for (uint32_t column = 0; column < pitch; column++) {
-        int32_t sums[Rectangle::MY_EXAMPLES] = {}, mine = 0;
-#pragma unroll
-        for (uint32_t c = 0; c < Rectangle::MY_CLAUSES; c++) {
-            const int32_t weight = __ldg(weights + (min(Rectangle::my_clause(c), clauses - 1) * pitch + column));
-#pragma unroll
-            for (uint32_t e = 0; e < Rectangle::MY_EXAMPLES; e++)
-                sums[e] += weight * static_cast<int32_t>(outputs.at(e, c));
-        }
-#pragma unroll
-        for (uint32_t e = 0; e < Rectangle::MY_EXAMPLES; e++) {
-            const int32_t sum = sum_in_quad(sums[e]);
-            mine = e == lane_in_quad() ? sum : mine;
-        }
-        if (mine && example < scoring.examples)
-            atomicAdd(scoring.votes + uint64_t{example} * width + span + column, mine);
+        const int32_t vote = outputs.vote({__ldg(rows[0] + column), __ldg(rows[1] + column)});
+        if (vote && example < scoring.examples)
+            atomicAdd(scoring.votes + uint64_t{example} * width + span + column, vote);
     }
 }
 
+DEVICE void put_outputs(const Scoring &scoring, const Band &band, uint32_t first_example, Rectangle &outputs)
+{
+#pragma unroll
+    for (uint32_t at = 0; at < Rectangle::MY_EXAMPLES * Rectangle::MY_CLAUSES; at++) {
+        const uint32_t e = at / Rectangle::MY_CLAUSES, c = at % Rectangle::MY_CLAUSES;
+        const uint32_t example = first_example + Rectangle::my_example(e);
+        if (outputs.at(e, c) && example < scoring.examples)
+            scoring.put_output(example, band.first + Rectangle::my_clause(c), outputs.at(e, c));
+    }
+}
+
+template <bool NEGATED>
 __global__ __launch_bounds__(FLAT_WARPS *LANES, 2) void score_flat(Launch launch,
                                                                    const __grid_constant__ Scoring scoring)
 {
     enter(launch);
     const uint32_t first_example = (blockIdx.x * FLAT_WARPS + warp_in_block()) * Rectangle::EXAMPLES;
-    const uint32_t length = scoring.clauses / scoring.spans, in_span = divide_up(length, Rectangle::CLAUSES);
-    const auto input_of = [&](uint32_t e) { return scoring.inputs.row(min(first_example + e, scoring.examples - 1)); };
-    for (uint32_t n = blockIdx.y; n < scoring.spans * in_span && first_example < scoring.examples; n += gridDim.y) {
-        const uint32_t span = n / in_span, first = span * length + n % in_span * Rectangle::CLAUSES;
-        const uint32_t clauses = min((span + 1) * length - first, Rectangle::CLAUSES);
-        Rectangle rectangle(scoring.model, input_of, scoring.first_clause + first, clauses);
-        find_outputs(scoring.model, rectangle, scoring.first_clause + first, clauses);
-        note_progress(n + 1);
-        if (!scoring.outputs) {
-            add_votes(scoring, rectangle, first_example, span, first, clauses);
-            continue;
+    const uint32_t span = blockIdx.y % scoring.spans, length = scoring.clauses / scoring.spans;
+    const uint32_t stride = gridDim.y / scoring.spans * Rectangle::CLAUSES,
+                   stretches = stretches_of<NEGATED>(scoring.model);
+    Band band = {span * length + blockIdx.y / scoring.spans * Rectangle::CLAUSES, (span + 1) * length};
+    if (!in_bounds(Array::clauses, scoring.first_clause + band.end - 1, scoring.model.includes.rows) ||
+        !in_bounds(Array::examples, scoring.examples - 1, scoring.inputs.rows))
+        return;
+    StagedIncludes<NEGATED> includes;
+    includes.send_for(scoring, band, 0);
+
+    for (; band.first < band.end; band.first += stride) {
+        Rectangle rectangle;
+#pragma unroll 1
+        for (uint32_t stretch = 0; stretch < stretches; stretch++) {
+            const Rectangle::Features features([&](uint32_t e) {
+                const uint32_t example = min(first_example + Rectangle::my_example(e), scoring.examples - 1);
+                return scoring.inputs.data + uint64_t{example} * scoring.inputs.pitch + stretch * STRETCH_WORDS;
+            });
+            const uint4 *staged = includes.await();
+            if (stretch + 1 < stretches)
+                includes.send_for(scoring, band, stretch + 1);
+            else if (band.first + stride < band.end)
+                includes.send_for(scoring, {band.first + stride, band.end}, 0);
+            rectangle.add_stretch<NEGATED>(features,
+                                           [&](uint32_t c) { return staged + (8 * c + quad()) * includes.PITCH; });
         }
-#pragma unroll
-        for (uint32_t at = 0; at < Rectangle::MY_EXAMPLES * Rectangle::MY_CLAUSES; at++) {
-            const uint32_t e = at / Rectangle::MY_CLAUSES, c = at % Rectangle::MY_CLAUSES;
-            if (rectangle.at(e, c) && first_example + Rectangle::my_example(e) < scoring.examples)
-                scoring.put_output(first_example + Rectangle::my_example(e), first + Rectangle::my_clause(c),
-                                   rectangle.at(e, c));
-        }
+        find_outputs(scoring, band, rectangle);
+        if (scoring.outputs)
+            put_outputs(scoring, band, first_example, rectangle);
+        else
+            add_votes(scoring, span, band, first_example, rectangle);
+        note_progress(band.first + 1);
     }
 }
 
+template <bool NEGATED>
 void launch_flat_scoring(Device &device, const Scoring &scoring)
 {
     constexpr uint32_t BLOCKS_PER_PROCESSOR = 16;
     const uint32_t across = divide_up(scoring.examples, FLAT_WARPS * Rectangle::EXAMPLES);
-    const uint32_t rectangles = scoring.spans * divide_up(scoring.clauses / scoring.spans, Rectangle::CLAUSES);
-    const uint32_t down = std::min(rectangles, divide_up(BLOCKS_PER_PROCESSOR * device.processors, across));
-    device.launch(Kernel::score, score_flat, {{across, down}, FLAT_WARPS * LANES}, scoring);
+    const uint32_t down =
+        scoring.spans * std::min(divide_up(scoring.clauses / scoring.spans, Rectangle::CLAUSES),
+                                 divide_up(BLOCKS_PER_PROCESSOR * device.processors, across * scoring.spans));
+    device.launch(Kernel::score, score_flat<NEGATED>,
+                  {{across, down}, FLAT_WARPS * LANES, StagedIncludes<NEGATED>::BYTES}, scoring);
 }
 
 bool scores_tiles(const Device &device, const Model &model)
@@ -288,14 +380,16 @@ auto score_kernel(const Model &model)
 void launch_scoring(Device &device, const MachineMemory &memory, Scoring scoring)
 {
     if (!scores_tiles(device, memory.model))
-        return launch_flat_scoring(device, scoring);
+        return memory.model.rule.machine.negated ? launch_flat_scoring<true>(device, scoring)
+                                                 : launch_flat_scoring<false>(device, scoring);
 
-    constexpr uint32_t TASKS_PER_BLOCK = 8;
+    constexpr uint32_t TASKS_PER_BLOCK = 4, DRIVER_SHARED_BYTES = 1024;
     scoring.columns_in_group = std::min(scoring.weights.pitch, MOST_COLUMNS);
     scoring.staged = true;
-    scoring.tiles_in_group = std::min(MOST_TILES, divide_up(scoring.examples, TILE_EXAMPLES));
-    while (scoring.tiles_in_group > 1 && scoring.shared_bytes() > device.most_shared_bytes / 3)
-        scoring.tiles_in_group--;
+    scoring.tiles_in_group = MOST_TILES;
+    while (scoring.tiles_in_group > 1 && (scoring.group_examples() / 2 >= scoring.examples ||
+                                          scoring.shared_bytes() + DRIVER_SHARED_BYTES > device.most_shared_bytes / 2))
+        scoring.tiles_in_group /= 2;
     scoring.staged = scoring.shared_bytes() <= device.most_shared_bytes;
 
     const auto kernel = score_kernel(scoring.model);

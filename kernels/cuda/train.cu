@@ -32,7 +32,6 @@ TrainingRoom lay_out_room(const Model &model, uint32_t warps, TrainingRoom room 
     room.tally = offset_of(sizeof(int32_t) * lessons);
     room.of_lessons = offset_of((model.fuzzy() ? sizeof(void *) : sizeof(uint32_t)) * lessons);
     room.lists = offset_of(sizeof(uint32_t) * warps * list_words);
-    room.clauses = offset_of(sizeof(uint4) * room.clause_slots * model.cells.pitch);
     room.bytes = std::min<uint64_t>(arena.used, UINT32_MAX);
     return room;
 }
@@ -65,27 +64,13 @@ public:
         return shape_with(2 * warps, {});
     }
 
-    /*
-     * A warp for each clause, and room for them all, if that can be had; else as many warps as there is room for. A
-     * small bank is not spread over blocks, which would spend longer on meeting than they save; two of its clauses to
-     * a warp measured fastest.
-     */
+    /* A warp for each clause if that can be had, but enough of them to share out a batch's vote. */
     BlockShape for_fuzzy() const
     {
-        constexpr uint32_t FEWEST_WARPS = 8, FEWEST_SLOTS = 4;
-        const uint32_t clauses = model.rule.machine.clauses;
-        const bool small = holds_fuzzy_clauses(model) && clauses <= most_warps;
-        const uint32_t share = small ? clauses : divide_up(clauses, std::max(processors / model.rule.shape.banks, 1u));
-        uint32_t warps = std::clamp(small ? divide_up(share, 2) : share, FEWEST_WARPS, most_warps);
-        if (holds_fuzzy_clauses(model))
-            return shape_with(warps, {0, 0, true});
-        for (uint32_t slots = std::max(share + share / 4, warps); slots >= share && slots < 1024; slots--)
-            if (fits(warps, {0, slots, true}))
-                return shape_with(warps, {0, slots, true});
-        for (uint32_t fewer = warps; fewer >= FEWEST_SLOTS; fewer--)
-            if (fits(fewer, {0, fewer, true}))
-                return shape_with(fewer, {0, fewer, true});
-        return shape_with(warps, {});
+        constexpr uint32_t FEWEST_WARPS = 8;
+        const uint32_t share = divide_up(model.rule.machine.clauses, std::max(processors / model.rule.shape.banks, 1u));
+        const uint32_t warps = std::clamp(share, FEWEST_WARPS, most_warps);
+        return shape_with(warps, {0, fits(warps, {0, true})});
     }
 
 private:

@@ -1,11 +1,9 @@
 /*
  * A block's share of a fuzzy bank, in the training kernel. Fuzzy clauses are few and long, and fire on most examples,
- * so unlike crisp ones they learn in shared memory, and a flat bank's vote is one product of matrices (misses.cuh).
+ * so a flat bank's vote is one product of matrices (misses.cuh).
  *
- * A warp owns a clause while it learns, and lane l its words l, l + 32, and so on. Shared memory has room for the
- * automata of `room.clause_slots` clauses. If that is all of the block's, they stay there for the whole launch; if it
- * is one for each warp, a clause moves there at its first change in a step; otherwise it is changed where it lies.
- * A short flat clause needs none of that, and learns in registers.
+ * A warp owns a clause while it learns, and lane l its words l, l + 32, and so on. A short flat clause learns in
+ * registers, and any other where it lies: shared memory does more good as a cache for the examples.
  * `includes` and `sizes` are always in device memory, and true to the automata whenever they are read.
  */
 #include "kernels/cuda/clause.cuh"
@@ -35,9 +33,11 @@ DEVICE void each_forgotten(const tm_rule &rule, uint32_t noise, Use use)
 class FuzzyClause
 {
 public:
+    static constexpr bool HELD = false;
+
     /* `marks` has a word of zeros for each clause word, and is left so. */
-    DEVICE FuzzyClause(const Model &model, ClauseIndex number, uint4 *home, uint4 *slot, uint32_t *marks)
-        : model(model), rule(model.rule), words(rule.clause_words), home(home), slot(slot), cells(home),
+    DEVICE FuzzyClause(const Model &model, ClauseIndex number, uint32_t *marks)
+        : model(model), rule(model.rule), words(rule.clause_words), cells(kept(model.cells.row(number))),
           includes(kept(model.includes.row(number))), marks(marks), stored_size(model.sizes.row(number)),
           size(*stored_size)
     {
@@ -45,11 +45,8 @@ public:
 
     DEVICE bool fires(const uint32_t *features) const
     {
-        uint32_t misses = 0;
-#pragma unroll 8
-        for (uint32_t word = lane(); word < words; word += LANES)
-            misses += __popc(includes[word] & ~literals(features, word));
-        return warp::sum(misses) < tm_full_output(&rule.machine, size);
+        const uint32_t mine = rule.machine.negated ? misses<true>(features) : misses<false>(features);
+        return warp::sum(mine) < tm_full_output(&rule.machine, size);
     }
 
     /* Each of the three kinds of feedback returns whether it changed what the clause includes. */
@@ -79,7 +76,7 @@ public:
         each_forgotten(rule, noise, [&](uint32_t word, uint32_t) {
             if (const uint32_t drawn = atomicExch(marks + word, 0)) {
                 Planes planes = load(word);
-                growth += change(cells, word, planes, [&](uint32_t *plane, uint32_t) { tm_forget(plane, drawn); });
+                growth += change(word, planes, [&](uint32_t *plane, uint32_t) { tm_forget(plane, drawn); });
             }
         });
         return grow(growth);
@@ -87,12 +84,6 @@ public:
 
     DEVICE void write_back() const
     {
-        if (cells == home)
-            return;
-#pragma unroll 8
-        for (uint32_t cell = lane(); cell < 2 * words; cell += LANES)
-            __stcg(home + cell, slot[cell]);
-        __syncwarp();
     }
 
 private:
@@ -105,6 +96,37 @@ private:
         return features[word >> rule.machine.negated] ^ model.lane_flip();
     }
 
+    /* A lane reads four words at once, as misses.cuh does, and sends for several such before it counts the first. */
+    template <bool NEGATED>
+    DEVICE uint32_t misses(const uint32_t *features) const
+    {
+        constexpr uint32_t AT_ONCE = 4;
+        const uint32_t fours = model.includes.pitch / 4;
+        uint32_t count = 0;
+#pragma unroll 1
+        for (uint32_t first = lane(); first < fours; first += AT_ONCE * LANES) {
+            uint4 included[AT_ONCE], missed[AT_ONCE];
+#pragma unroll
+            for (uint32_t n = 0; n < AT_ONCE; n++) {
+                const uint32_t at = min(first + n * LANES, fours - 1);
+                included[n] = reinterpret_cast<const uint4 *>(includes)[at];
+                if constexpr (NEGATED) {
+                    const auto [a, b] = __ldg(reinterpret_cast<const uint2 *>(features) + at);
+                    missed[n] = {~a, a, ~b, b};
+                } else {
+                    const auto [a, b, c, d] = __ldg(reinterpret_cast<const uint4 *>(features) + at);
+                    missed[n] = {~a, ~b, ~c, ~d};
+                }
+            }
+#pragma unroll
+            for (uint32_t n = 0; n < AT_ONCE; n++)
+                count += (first + n * LANES < fours) *
+                         (__popc(included[n].x & missed[n].x) + __popc(included[n].y & missed[n].y) +
+                          __popc(included[n].z & missed[n].z) + __popc(included[n].w & missed[n].w));
+        }
+        return count;
+    }
+
     DEVICE Planes load(uint32_t word) const
     {
         const uint4 low = cells[word], high = cells[words + word];
@@ -113,13 +135,13 @@ private:
 
     /* Returns how many more literals the word includes. No feedback both adds some and removes others. */
     template <class Move>
-    DEVICE int32_t change(uint4 *to, uint32_t word, Planes &planes, Move move) const
+    DEVICE int32_t change(uint32_t word, Planes &planes, Move move) const
     {
         uint32_t *plane = planes.plane;
         const uint32_t include_from = tm_include_from(&rule.machine), before = tm_included(plane, include_from);
         move(plane, before);
-        to[word] = {plane[0], plane[1], plane[2], plane[3]};
-        to[words + word] = {plane[4], plane[5], plane[6], plane[7]};
+        cells[word] = {plane[0], plane[1], plane[2], plane[3]};
+        cells[words + word] = {plane[4], plane[5], plane[6], plane[7]};
         const uint32_t after = tm_included(plane, include_from);
         if (after == before)
             return 0;
@@ -144,12 +166,11 @@ private:
 #pragma unroll
             for (uint32_t n = 0, word = first; n < AT_ONCE; n++, word += LANES)
                 if (word < words)
-                    growth += change(slot, word, planes[n], [&](uint32_t *plane, uint32_t included) {
+                    growth += change(word, planes[n], [&](uint32_t *plane, uint32_t included) {
                         move(plane, included, values[n], low_bits(rule.shape.features - model.first_feature(word)));
                     });
         }
         __syncwarp();
-        cells = slot;
         return grow(growth);
     }
 
@@ -165,7 +186,7 @@ private:
     const Model &model;
     const tm_rule &rule;
     const uint32_t words;
-    uint4 *const home, *const slot, *cells; /* `cells` is whichever of the two is current */
+    uint4 *const cells;
     uint32_t *const includes, *const marks, *const stored_size;
     uint32_t size;
 };
@@ -175,6 +196,8 @@ template <uint32_t SLOTS>
 class HeldFuzzyClause
 {
 public:
+    static constexpr bool HELD = true;
+
     DEVICE HeldFuzzyClause(const Model &model, ClauseIndex number, uint32_t *marks)
         : model(model), rule(model.rule), number(number), held(model, number), marks(marks)
     {
@@ -266,22 +289,20 @@ private:
     bool touched = false;
 };
 
-template <bool CONVOLUTIONAL, uint32_t HELD_SLOTS = 0>
+template <class Clause, bool CONVOLUTIONAL = false>
 class FuzzyClauses
 {
 public:
-    static constexpr uint32_t MOST_THREADS = 20 * LANES;
+    static constexpr uint32_t MOST_THREADS = Clause::HELD ? 20 * LANES : THREADS; /* that there are registers for */
 
     DEVICE FuzzyClauses(const Training &training, ClauseRange clauses)
         : training(training), model(training.model), room(training.room), clauses(clauses),
-          resident(clauses.count() <= room.clause_slots),
-          scratch(room.scratch_in_block ? scratch_in_room()
-                                        : model.list_of_warp<false>(nullptr) + model.list_words - model.scratch_words)
+          scratch(Clause::HELD || room.scratch_in_block
+                      ? scratch_in_room()
+                      : model.list_of_warp<false>(nullptr) + model.list_words - model.scratch_words)
     {
         for (uint32_t word = lane(); word < model.rule.clause_words; word += LANES)
             marks()[word] = 0;
-        if (resident)
-            copy_cells(slot(0), model.cells.row(clauses.first));
     }
 
     /* Notes where a flat batch's examples lie, and sends for them. The block's first threads are busy with the gaps. */
@@ -307,15 +328,11 @@ public:
             });
         if constexpr (!CONVOLUTIONAL) {
             __syncthreads();
-            vote_flat(batch.count);
+            if (model.rule.machine.negated)
+                vote_flat<true>(batch.count);
+            else
+                vote_flat<false>(batch.count);
         }
-    }
-
-    DEVICE void finish() const
-    {
-        if (resident)
-            copy_cells(model.cells.row(clauses.first), slot(0));
-        __syncthreads();
     }
 
 private:
@@ -345,32 +362,9 @@ private:
         return in_room<const uint32_t *>(room.of_lessons);
     }
 
-    DEVICE uint4 *slot(uint32_t n) const
-    {
-        return in_room<uint4>(room.clauses) + n * model.cells.pitch;
-    }
-
-    DEVICE void copy_cells(uint4 *to, const uint4 *from) const
-    {
-#pragma unroll 4
-        for (uint32_t cell = threadIdx.x; cell < clauses.count() * model.cells.pitch; cell += blockDim.x)
-            to[cell] = from[cell];
-    }
-
-    DEVICE auto take(ClauseIndex number) const
-    {
-        if constexpr (HELD_SLOTS > 0) {
-            return HeldFuzzyClause<HELD_SLOTS>(model, number, scratch_in_room());
-        } else {
-            uint4 *home = resident ? slot(number - clauses.first) : model.cells.row(number);
-            const bool moves = !resident && room.clause_slots >= blockDim.x / LANES;
-            return FuzzyClause(model, number, home, moves ? slot(warp_in_block()) : home, marks());
-        }
-    }
-
     DEVICE void visit(ClauseIndex number, const JudgedBatch &judged, const Batch &batch) const
     {
-        auto clause = take(number);
+        Clause clause(model, number, marks());
         FuzzyPatchReader reader(model, number, short_list());
         const int32_t weight = *model.weights.row(number);
         const uint32_t key = tm_clause_key(&training.epoch.keys, number);
@@ -405,35 +399,41 @@ private:
     }
 
     /* The warps share out rectangles of examples and clauses. */
+    template <bool NEGATED>
     DEVICE void vote_flat(uint32_t examples) const
     {
         using Rectangle = Misses<1, 2>;
         const uint32_t down = divide_up(examples, Rectangle::EXAMPLES);
-        const uint32_t rectangles = down * divide_up(clauses.count(), Rectangle::CLAUSES);
-        for (uint32_t n = warp_in_block(); n < rectangles; n += blockDim.x / LANES) {
-            const uint32_t first_turn = n % down * Rectangle::EXAMPLES;
-            const uint32_t first = clauses.first + n / down * Rectangle::CLAUSES;
-            uint32_t full[Rectangle::MY_CLAUSES];
-            int32_t weights[Rectangle::MY_CLAUSES];
-#pragma unroll
-            for (uint32_t c = 0; c < Rectangle::MY_CLAUSES; c++) {
-                const uint32_t clause = first + Rectangle::my_clause(c);
-                const ClauseIndex number = model.cells.check(min(clause, clauses.end - 1));
-                const bool votes = clause == number && !tm_dropped(&model.rule, &training.epoch.keys, number);
-                full[c] = tm_full_output(&model.rule.machine, *model.sizes.row(number));
-                weights[c] = votes ? *model.weights.row(number) : 0;
-            }
-            Rectangle misses(
-                model, [&](uint32_t e) { return inputs()[min(first_turn + e, examples - 1)]; }, first,
-                min(clauses.end - first, Rectangle::CLAUSES));
-#pragma unroll
-            for (uint32_t e = 0; e < Rectangle::MY_EXAMPLES; e++) {
-                int32_t vote = 0;
-#pragma unroll
-                for (uint32_t c = 0; c < Rectangle::MY_CLAUSES; c++)
-                    vote += weights[c] * static_cast<int32_t>(tm_output(full[c], misses.at(e, c)));
-                atomicAdd(in_room<int32_t>(room.tally) + first_turn + Rectangle::my_example(e), vote);
-            }
+        for (uint32_t row = warp_in_block(), first = clauses.first; down; row += blockDim.x / LANES) {
+            for (; row >= down; row -= down)
+                first += Rectangle::CLAUSES;
+            if (first >= clauses.end)
+                break;
+            const auto clause_at = [&](uint32_t n) { return model.cells.check(min(first + n, clauses.end - 1)); };
+            const ClauseIndex mine = clause_at(lane() % Rectangle::CLAUSES);
+            const uint32_t size = *model.sizes.row(mine), first_turn = row * Rectangle::EXAMPLES;
+            const int32_t weight = *model.weights.row(mine);
+
+            const auto input_of = [&](uint32_t e) {
+                return inputs()[min(first_turn + Rectangle::my_example(e), examples - 1)];
+            };
+            const auto includes_of = [&](uint32_t n) {
+                return reinterpret_cast<const uint4 *>(model.includes.row(clause_at(n)));
+            };
+            const uint32_t *features[] = {input_of(0), input_of(1)};
+            Rectangle rectangle;
+            const uint4 *includes[] = {includes_of(quad()), includes_of(quad() + 8)};
+#pragma unroll 2
+            for (uint32_t stretch = 0; stretch < stretches_of<NEGATED>(model); stretch++)
+                rectangle.add_stretch<NEGATED>(
+                    Rectangle::Features([&](uint32_t e) { return features[e] + stretch * STRETCH_WORDS; }),
+                    [&](uint32_t n) { return includes[n] + stretch * STRETCH_INCLUDES<NEGATED>; });
+
+            const bool votes = first + lane() == mine && !tm_dropped(&model.rule, &training.epoch.keys, mine);
+            rectangle.subtract_from({tm_full_output(&model.rule.machine, size)});
+            const int32_t vote = rectangle.vote({votes ? weight : 0});
+            if (lane_in_quad() < Rectangle::MY_EXAMPLES)
+                atomicAdd(in_room<int32_t>(room.tally) + first_turn + Rectangle::my_example(lane_in_quad()), vote);
         }
     }
 
@@ -441,7 +441,6 @@ private:
     const Model &model;
     const TrainingRoom &room;
     const ClauseRange clauses;
-    const bool resident;
     uint32_t *const scratch;
 };
 
@@ -449,10 +448,11 @@ private:
 
 TrainKernel fuzzy_train_kernel(const Model &model)
 {
-    if (holds_fuzzy_clauses(model))
-        return model.rule.clause_words <= 2 * LANES ? train_kernel<FuzzyClauses<false, 2>>()
-                                                    : train_kernel<FuzzyClauses<false, MOST_FUZZY_SLOTS>>();
-    return model.convolutional() ? train_kernel<FuzzyClauses<true>>() : train_kernel<FuzzyClauses<false>>();
+    const uint32_t slots = divide_up(model.rule.clause_words, LANES);
+    return model.convolutional() ? train_kernel<FuzzyClauses<FuzzyClause, true>>()
+           : slots <= 2          ? train_kernel<FuzzyClauses<HeldFuzzyClause<2>>>()
+           : slots <= 4          ? train_kernel<FuzzyClauses<HeldFuzzyClause<4>>>()
+                                 : train_kernel<FuzzyClauses<FuzzyClause>>();
 }
 
 } // namespace gpu

@@ -9,7 +9,6 @@
  *   Clauses(training, range)   takes charge of the block's clauses
  *   open_vote(batch)           gets ready to vote on a batch
  *   step(judged, batch)        gives the feedback, and adds the votes to the tally; the last batch is empty
- *   finish()
  */
 #pragma once
 
@@ -28,9 +27,9 @@ struct BlockGroups {
 
 /* What a block's shared memory holds. The tiles, if they are staged, come first. */
 struct TrainingRoom {
-    uint32_t staged_elements, clause_slots;
+    uint32_t staged_elements;
     bool scratch_in_block;
-    uint32_t chances, subjects, tally, of_lessons, lists, clauses; /* in bytes from the start */
+    uint32_t chances, subjects, tally, of_lessons, lists; /* in bytes from the start */
     uint32_t bytes;
 };
 
@@ -92,7 +91,6 @@ struct ClauseRange {
     }
 };
 
-static __shared__ uint32_t next_clause[LANES]; /* only lane 0's counts, but one for each spares electing it */
 static __shared__ uint32_t busy_since;
 static __shared__ uint32_t missed_in_warp[TM_MAX_BATCH / LANES];
 
@@ -191,7 +189,6 @@ public:
             report(step);
             voted = batch.count;
         }
-        clauses.finish();
     }
 
 private:
@@ -240,10 +237,12 @@ private:
         if (rule.machine.focused_negatives)
             sum += subject.weight * count;
 
+        const uint32_t choice_key = kept(tm_choice_key(keys, lesson.number)); /* while the vote is on its way */
+        const uint32_t noise_key = kept(tm_noise_key(keys, lesson.number));
         const int32_t vote = alone() ? in_room<int32_t>(training.room.tally)[turn] : await_sum(sum, group_size);
         const int32_t gap = tm_gap(&rule, lesson.goal, vote);
-        chance = {tm_choice_key(keys, lesson.number), tm_chance(&rule, gap), tm_noise_key(keys, lesson.number),
-                  static_cast<uint16_t>(turn), static_cast<int16_t>(gap > 0 ? 1 : -1)};
+        chance = {choice_key, tm_chance(&rule, gap), noise_key, static_cast<uint16_t>(turn),
+                  static_cast<int16_t>(gap > 0 ? 1 : -1)};
     }
 
     /* Lists, in order, the lessons of a batch whose vote missed its goal, and returns how many they are. */
@@ -346,14 +345,6 @@ template <class Clauses>
 TrainKernel train_kernel()
 {
     return {train<Clauses>, Clauses::MOST_THREADS};
-}
-
-constexpr uint32_t MOST_FUZZY_SLOTS = 4;
-
-/* Whether fuzzy clauses learn in registers, and so want no room in shared memory but their scratch. */
-inline bool holds_fuzzy_clauses(const Model &model)
-{
-    return !model.convolutional() && model.rule.clause_words <= MOST_FUZZY_SLOTS * LANES;
 }
 
 /* Each is in a file of its own, so that they compile side by side. */

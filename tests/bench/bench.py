@@ -101,8 +101,9 @@ def compare(name, settings):
     import peers  # only a comparison needs NumPy
 
     workload = WORKLOADS[name]
-    if not peers.can_run(workload):
-        print(f"{name}: skipped, the peers are compared on classic machines for images")
+    rivals = peers.peers_for(workload, on_gpu=settings.device != "cpu" and harness.has_gpu())
+    if not rivals:
+        print(f"{name}: skipped, no peer has this machine on this device")
         return
     epochs = settings.epochs or 4
     problem = peers.Problem(workload, settings.rows or (ROWS_OF_PATCHES if workload.option("--patch") else None))
@@ -116,7 +117,7 @@ def compare(name, settings):
     }
     print_figures(ours)
     yield ours
-    for peer, peer_settings in peers.PEERS[ours["device"][:3]].items():
+    for peer, peer_settings in rivals.items():
         runs = []
         for figures in peers.run(peer, peer_settings, problem, epochs, ours["device"]):
             print_figures(figures)
@@ -125,7 +126,7 @@ def compare(name, settings):
         if runs:
             best = peers.best_of(runs)
             print(
-                f"  {best['epoch_seconds'] / ours['epoch_seconds']:.0f} times as fast as{best['name'][1:]}", flush=True
+                f"  {best['epoch_seconds'] / ours['epoch_seconds']:.1f} times as fast as{best['name'][1:]}", flush=True
             )
         else:
             print(f"  {peer} is not installed")

@@ -2,12 +2,18 @@
 
 Each gets the workload's machine and the same bits, already in its memory. Where a library has a choice that trades
 speed for accuracy, every setting is run, and the fastest that keeps the library's accuracy stands for it.
+Tsetlin.jl is no package: put `julia` on the path, and name a clone of it in TM_TSETLIN_JL.
 """
 
 import gzip
 import importlib.metadata
+import os
 import statistics
+import subprocess
+import tempfile
 import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -31,10 +37,6 @@ def booleanize(images, method):
     return images > gaussian_filter(images.astype(float), sigma=(0, 2, 2), truncate=2.5, mode="nearest") - 2
 
 
-def can_run(workload):
-    return workload.option("--booleanize") and not workload.option("--machine")
-
-
 class Problem:
     """A workload as arrays and numbers, with only the first `rows` of its training rows."""
 
@@ -50,7 +52,8 @@ class Problem:
             for x in (self.images, self.test_images)
         )
         self.machine = int(workload.option("--clauses")), int(workload.option("-T")), float(workload.option("-s"))
-        self.max_weight = int(workload.option("--max-weight"))
+        self.max_weight = int(workload.option("--max-weight") or 1)
+        self.fuzziness = workload.option("--budget"), workload.option("--tolerance")
 
     def write(self, folder):
         """The same rows as files, and the arguments of tmctl that name them."""
@@ -128,10 +131,44 @@ def torchtsetlin(problem, device="cuda"):
     return map(start, (16, 64, 256) if problem.patch else (100, 250, 500, 1000))
 
 
-PEERS = {
-    "cpu": {"pyTsetlinMachine": py_tsetlin_machine, "tmu": tmu},
-    "gpu": {"torchtsetlin": torchtsetlin, "PyTsetlinMachineCUDA": py_tsetlin_machine_cuda},
-}
+def tsetlin_jl(problem):
+    def ask(julia, request, size):
+        os.write(julia.stdin.fileno(), request)
+        return np.frombuffer(julia.stdout.read(size), np.uint8)
+
+    program = ["julia", "-O3", "--threads", 1, Path(__file__).with_name("peer.jl"), os.environ["TM_TSETLIN_JL"]]
+    with tempfile.TemporaryDirectory() as folder:
+        for name in "x_train", "y_train", "x_test":
+            getattr(problem, name).astype(np.uint8).tofile(Path(folder, name))
+        for indexed in 0, 1:
+            settings = problem.x_train.shape[1], indexed, *map(int, problem.machine), *problem.fuzziness
+            command = [str(word) for word in (*program, folder, *settings)]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as julia:
+                assert julia.stdout.read(1), "Tsetlin.jl did not start"
+                yield (
+                    " indexed" * indexed,
+                    partial(ask, julia, b"train\n", 1),
+                    partial(ask, julia, b"predict\n", len(problem.y_test)),
+                )
+
+
+def peers_for(workload, on_gpu):
+    """Only machines for grey images have any."""
+    if not workload.data.endswith("mnist") or workload.option("--machine") == "coalesced":
+        return {}
+    if workload.option("--machine") == "fuzzy":
+        return {} if on_gpu else {"Tsetlin.jl": tsetlin_jl}
+    if on_gpu:
+        return {"torchtsetlin": torchtsetlin, "PyTsetlinMachineCUDA": py_tsetlin_machine_cuda}
+    return {"pyTsetlinMachine": py_tsetlin_machine, "tmu": tmu}
+
+
+def version_of(peer):
+    """None if it is not installed."""
+    if peer == "Tsetlin.jl":
+        clone = os.environ.get("TM_TSETLIN_JL")
+        return clone and subprocess.check_output(["git", "-C", clone, "log", "-1", "--format=%h"], text=True).strip()
+    return next((found.version for found in importlib.metadata.distributions(name=peer)), None)
 
 
 def timed(function):
@@ -149,12 +186,9 @@ def measure(train, predict, problem, epochs):
 
 def run(peer, settings, problem, epochs, device):
     """Yields the figures of each of a peer's settings, and none if it is not installed."""
-    try:
-        name = f"  {peer} {importlib.metadata.version(peer)}"
-    except importlib.metadata.PackageNotFoundError:
-        return
-    for setting, train, predict in settings(problem):
-        yield {"name": name + setting, "device": device} | measure(train, predict, problem, epochs)
+    version = version_of(peer)
+    for setting, train, predict in settings(problem) if version else ():
+        yield {"name": f"  {peer} {version}{setting}", "device": device} | measure(train, predict, problem, epochs)
 
 
 def best_of(runs):

@@ -143,6 +143,7 @@ static double time_prediction(const struct bench *bench, uint32_t outputs)
     int32_t *votes = must_allocate((size_t)EXAMPLES * outputs, sizeof *votes);
     double seconds = 0;
     uint32_t count = 64;
+    memset(votes, 1, (size_t)EXAMPLES * outputs * sizeof *votes); /* or the first use of its pages would be timed */
     while (count < EXAMPLES && seconds < TIMED_SECONDS / 2) {
         count *= 2;
         const double start = now(bench);

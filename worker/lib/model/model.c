@@ -1,6 +1,7 @@
 /* A model's memory, and what follows from its weights. */
 #include "worker/lib/model/model.h"
 
+#include "worker/lib/base/buffer.h"
 #include "worker/lib/model/settings.h"
 
 #include <assert.h>
@@ -46,6 +47,7 @@ bool tm_member_add_state(struct tm_member *member, struct tm_error *error)
         free(state.weights);
         return tm_no_memory(error);
     }
+    tm_prefer_huge_pages(state.automata, member->shape.automata);
     member->state = state;
     return true;
 }
