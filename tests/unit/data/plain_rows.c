@@ -14,19 +14,8 @@ static uint32_t draw(uint32_t *state, uint32_t bound)
 
 static void write_cell(FILE *file, uint32_t *state, uint32_t kind, uint32_t odds, char point)
 {
-    static const char *const numbers[] = {"",
-                                          "NA",
-                                          " 7 ",
-                                          "007",
-                                          "-0",
-                                          "+3",
-                                          "1e3",
-                                          "\"4\"",
-                                          "-",
-                                          "12 %",
-                                          "\xc2\xa0"
-                                          "5",
-                                          "12345678901234567890123"};
+    static const char *const numbers[] = {"",    "NA",    " 7 ", "007",  "-0",      "+3",
+                                          "1e3", "\"4\"", "-",   "12 %", "\u00a05", "12345678901234567890123"};
     static const char *const words[] = {"red",         "Red ", "\"a, b; c\"", "\"say \"\"so\"\"\"",
                                         "1",           "01",   "1.50",        "caf\u00e9",
                                         "back\\slash", "\"\"", "total",       "b"};

@@ -11,6 +11,7 @@
 #include "worker/lib/read/names.h"
 #include "worker/lib/read/warnings.h"
 
+#include <assert.h>
 #include <math.h>
 
 /*
@@ -147,6 +148,7 @@ static inline double tm_text_marker(uint32_t index)
 
 static inline struct tm_cell tm_record_cell(const struct tm_record *record, uint32_t place)
 {
+    assert(record->numbers || record->cells || record->bytes);
     if (!record->numbers)
         return record->cells ? record->cells[place] : (struct tm_cell){.number = record->bytes[place]};
     const union tm_marker value = {.number = record->numbers[place]};
