@@ -26,7 +26,7 @@ function(tm_fuzzer name)
         list(APPEND folders ${arg_CORPUS})
     endif()
     add_test(NAME fuzz-${name} COMMAND fuzz-${name} -seed=1 -runs=200000 -max_total_time=8 ${arg_OPTIONS} ${folders})
-    set_tests_properties(fuzz-${name} PROPERTIES LABELS fuzz)
+    set_tests_properties(fuzz-${name} PROPERTIES LABELS fuzz ENVIRONMENT ASAN_OPTIONS=detect_stack_use_after_return=1)
 endfunction()
 
 tm_fuzzer(request SOURCES request.c LIBRARIES tm-daemon CORPUS corpus/request OPTIONS -max_len=4096)

@@ -221,7 +221,7 @@ static bool read_labels(struct tm_reader *reader, struct libsvm *libsvm, char *l
 static bool parse_line(struct tm_reader *reader, struct tm_cell token, char *rest)
 {
     struct libsvm *libsvm = reader->state;
-    char none[] = "", *label = none;
+    char *label = (char *)token.text + token.length; /* empty, and as lasting as the line */
     if (libsvm->weighted || !strchr(token.text, ':')) {
         label = (char *)token.text;
         *strchrnul(label, ':') = '\0';
