@@ -10,12 +10,14 @@
 #include "tests/unit/kernels/cases.h"
 #include "tests/unit/kernels/devices.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 enum { EXAMPLES = 4096, WARM_EPOCHS = 2, PROTOTYPES_A_CLASS = 4 };
-static const double CPU_WARM_SECONDS = 4, GPU_WARM_SECONDS = 0.25, TIMED_SECONDS = 0.1, CLIFF = 1.5;
+static const double CPU_WARM_SECONDS = 12, GPU_WARM_SECONDS = 0.25, TIMED_SECONDS = 0.1, CALL_SECONDS = 0.25,
+                    CLIFF = 1.5;
 
 struct point {
     struct tm_machine machine;
@@ -28,6 +30,7 @@ struct bench {
     struct tm_engine *engine;
     struct tm_set *set;
     struct tm_position position;
+    uint32_t steps_a_call;
 };
 
 static void set_features(struct point *point, uint32_t size)
@@ -123,16 +126,21 @@ static void must_succeed(const struct bench *bench, enum tm_status status)
     exit(EXIT_FAILURE);
 }
 
-/* Trains for about `seconds`, or until `last_epoch` if that is sooner, and returns the seconds that an epoch takes. */
+/*
+ * Trains for about `seconds`, or until `last_epoch` if that is sooner, and returns the seconds that an epoch takes.
+ * Calls grow to the length of a job's, since each brings every bank into the cache anew.
+ */
 static double time_training(struct bench *bench, double seconds, uint32_t last_epoch)
 {
     const double start = now(bench);
     double epochs = 0;
-    for (uint32_t most = 1, steps = 0; now(bench) - start < seconds && bench->position.epoch < last_epoch;) {
+    for (uint32_t steps = 0; now(bench) - start < seconds && bench->position.epoch < last_epoch;) {
         const uint32_t first = bench->position.step;
-        must_succeed(bench, tm_engine_train(bench->engine, bench->set, &bench->position, most, &steps));
-        epochs += (double)((bench->position.step ? bench->position.step : steps) - first) / steps;
-        most = most < steps ? 2 * most : most;
+        const double called = now(bench);
+        must_succeed(bench, tm_engine_train(bench->engine, bench->set, &bench->position, bench->steps_a_call, &steps));
+        const uint32_t taken = (bench->position.step ? bench->position.step : steps) - first;
+        epochs += (double)taken / steps;
+        bench->steps_a_call = (uint32_t)fmin(1 + taken * CALL_SECONDS / (now(bench) - called), steps);
     }
     return (now(bench) - start) / epochs;
 }
@@ -165,7 +173,7 @@ static void measure(struct bench bench, const struct point *point, double *costs
 
     (void)time_training(&bench, bench.device == TM_CPU ? CPU_WARM_SECONDS : GPU_WARM_SECONDS, WARM_EPOCHS);
     const uint32_t warm_epochs = bench.position.epoch;
-    const double epoch = time_training(&bench, TIMED_SECONDS, warm_epochs + WARM_EPOCHS);
+    const double epoch = time_training(&bench, 4 * CALL_SECONDS, warm_epochs + WARM_EPOCHS);
     const double example = time_prediction(&bench, point->machine.outputs);
     const double units = shape.literals / 32.0 * shape.patch_rows * shape.patch_columns;
     const double training = 1e12 * epoch / examples.count / shape.lessons_per_example / point->machine.clauses / units;
@@ -183,7 +191,8 @@ static void measure(struct bench bench, const struct point *point, double *costs
 int main(int argc, char **argv)
 {
     const struct bench bench = {.device = device_from_arguments(argc, argv),
-                                .threads = argc > 2 ? strtoul(argv[2], NULL, 10) : 1};
+                                .threads = argc > 2 ? strtoul(argv[2], NULL, 10) : 1,
+                                .steps_a_call = 1};
     const struct tm_machine usual = {.outputs = 10,
                                      .clauses = 1000,
                                      .height = 1,
