@@ -6,6 +6,7 @@ A floor is the time that the epoch's kernels would take if they kept that one un
 import argparse
 import csv
 import io
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,8 +35,8 @@ def profile_epoch(model, files):
     replay = [harness.BUILD_DIR / "tests" / "bench-replay", "gpu", model, *files]
     text = subprocess.check_output([*ncu, *replay], text=True)
     launches = list(csv.DictReader(io.StringIO(text[text.index('"ID"') :])))
-    start = max(n for n, launch in enumerate(launches) if "count_lessons" in launch["Kernel Name"])
     end = max(n for n, launch in enumerate(launches) if "train" in launch["Kernel Name"]) + 1
+    start = max(n for n, launch in enumerate(launches[:end]) if "score" in launch["Kernel Name"]) + 1
     return [{name: float(launch[name].replace(",", "")) for name in metrics} for launch in launches[start:end]]
 
 
@@ -43,6 +44,8 @@ def measure(workload):
     files = workload.files()
     files = files[: files.index("--test")]
     with harness.Daemon() as tmd:
+        if files[0].is_dir():  # only a client packs a folder
+            files[0] = Path(shutil.make_archive(tmd.folder / "images", "tar", files[0]))
         options = [*workload.options.split(), "--epochs", workload.epochs // 2, "--device", "gpu"]
         tmd.client(tmd.folder)("train", *files, *options, "-o", "model.tm")
         launches = profile_epoch(tmd.folder / "model.tm", [file for file in files if isinstance(file, Path)])

@@ -1,5 +1,6 @@
 /*
- * Trains a model for two more epochs and scores some rows, where a profiler can see it; a confined worker admits none.
+ * Trains a model for two more epochs and scores some rows after each, where a profiler can see it; a confined worker
+ * admits none.
  *
  *     bench-replay cpu|gpu MODEL DATA [LABELS]
  *
@@ -57,17 +58,15 @@ int main(int argc, char **argv)
     struct tm_position position = {.epoch = model.members->epochs};
     tm_engine_load(engine, &model.members->state);
     tm_engine_add_set(engine, &data->train.examples, &set);
+    const uint32_t scored = data->train.examples.count < SCORED ? data->train.examples.count : SCORED;
+    int32_t *votes = calloc((size_t)scored * model.members->machine.outputs, sizeof *votes);
     for (int epoch = 0; epoch < EPOCHS; epoch++) {
         const double start = tm_clock();
         must(tm_engine_train(engine, set, &position, UINT32_MAX, NULL) == TM_OK, tm_engine_error(engine)->message);
-        (void)fprintf(stderr, "epoch %.3f ms\n", 1e3 * (tm_clock() - start));
-    }
-    const uint32_t scored = data->train.examples.count < SCORED ? data->train.examples.count : SCORED;
-    int32_t *votes = calloc((size_t)scored * model.members->machine.outputs, sizeof *votes);
-    for (int pass = 0; pass < EPOCHS; pass++) {
-        const double start = tm_clock();
+        const double trained = tm_clock();
         must(votes && !tm_engine_score(engine, set, 0, scored, NULL, votes), tm_engine_error(engine)->message);
-        (void)fprintf(stderr, "scoring %.3f ms\n", 1e3 * (tm_clock() - start));
+        (void)fprintf(stderr, "epoch %.3f ms, scoring %.3f ms\n", 1e3 * (trained - start),
+                      1e3 * (tm_clock() - trained));
     }
     free(votes);
     tm_engine_close(engine);
