@@ -21,7 +21,7 @@ def draw_peers(figure, axes):
         theirs, ours = (float(time.replace(",", "")) for time in times[:2])
         axes.plot([ours, theirs], [label, label], color="#d0d5db", linewidth=2)
         dots = [axes.plot(time, label, "o", color=colour)[0] for time, colour in ((ours, GREEN), (theirs, GREY))]
-        factor = f"{theirs / ours:,.0f} times as fast"
+        factor = f"{theirs / ours:,.{int(theirs < 10 * ours)}f} times as fast"
         axes.annotate(factor, ((ours * theirs) ** 0.5, label), (0, 4), textcoords="offset points", ha="center")
     figure.legend(dots, ["tmd", "the other library"], frameon=False, loc="outside upper right", ncols=2)
     axes.set(xscale="log", xlabel="Milliseconds for one training epoch")
@@ -41,7 +41,7 @@ def draw_stages(figure, axes):
 
 def main():
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tmd", "font.size": 9})
-    for name, draw, height in ("performance.svg", draw_peers, 3.6), ("time.svg", draw_stages, 2.2):
+    for name, draw, height in ("performance.svg", draw_peers, 4.1), ("time.svg", draw_stages, 1.9):
         figure, axes = pyplot.subplots(figsize=(8, height), layout="constrained")
         draw(figure, axes)
         axes.invert_yaxis()
